@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from w2l.errors import InputError
 from w2l.runtime.alphabet import Alphabet, normalise
-from w2l.schema import Between
+from w2l.schema import Between, added
 
 Bits = Annotated[int, Between(2, 8)]
 Share = Annotated[float, Between(0, 1)]
@@ -65,6 +65,8 @@ class BlockConfig:
     residual: bool = False  # add the block's input to its output
     delay: Annotated[int, Between(0, 1000)] = 0  # frames by which the residual path lags
     repeat: Annotated[int, Between(1, 100)] = 1
+    # Depthwise over time, a 1x1 up to this many channels, ReLU, and a 1x1 back, with no last ReLU.
+    expand: Annotated[int, Between(1, 8192)] | None = added(None)
 
     @property
     def reach(self) -> int:
@@ -77,6 +79,8 @@ class BlockConfig:
                 "a block with a stride cannot be dilated, residual or narrower than its stride; "
                 "change model.blocks"
             )
+        if self.expand and not self.residual:
+            raise InputError("a block with expand must be residual; change model.blocks")
         if self.delay > (self.reach if self.residual else 0):
             raise InputError("delay needs residual: true and must be within the kernel; lower it")
 
@@ -158,7 +162,7 @@ class TrainConfig:
     float_steps: Steps  # the warm-up; 0 quantizes from the first step
     quant_steps: Count
     hold_steps: Steps  # the first of the quantized steps, in which only ranges move
-    optimizer: Literal["muon", "adam"]
+    optimizer: Literal["muon", "adam", "lamb"]  # lamb's rate is a share of each tensor's size
     learning_rate: Rate  # the peak in the warm-up
     quant_learning_rate: Rate  # the peak in the quantized steps
     weight_decay: Annotated[float, Between(0, 10)]

@@ -36,6 +36,15 @@ def write_atomically(path: Path, content: bytes | str) -> None:
         file.write(content.encode() if isinstance(content, str) else content)
 
 
+def read_bytes(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(
+            f"{path}: cannot be read ({error.strerror}); restore the file or its permissions"
+        ) from error
+
+
 def read_lines(path: Path) -> Iterator[str]:
     """The lines of a UTF-8 or UTF-16 file, gzipped or not, with any kind of line end removed."""
     try:

@@ -26,6 +26,32 @@ def parse(kind: type[T], data: Any, key: str = "") -> T:
     return typing.cast(T, _parse(kind, data, key))
 
 
+def added(default: T) -> T:
+    """The default of a field that came after format version 1, and keeps what that version did."""
+    return dataclasses.field(default=default, metadata={"added": True})
+
+
+def to_fields(value: Any) -> Any:
+    """The inverse of `parse`. Added fields are left out at their defaults, for older readers."""
+    if dataclasses.is_dataclass(value):
+        return {
+            field.name: to_fields(getattr(value, field.name))
+            for field in dataclasses.fields(value)
+            if not (field.metadata and getattr(value, field.name) == field.default)
+        }
+    return [to_fields(item) for item in value] if isinstance(value, tuple) else value
+
+
+def version_needed(value: Any) -> int:
+    """2 if any added field is in use, and otherwise 1."""
+    if isinstance(value, tuple):
+        return max(map(version_needed, value), default=1)
+    if not dataclasses.is_dataclass(value):
+        return 1
+    pairs = [(field, getattr(value, field.name)) for field in dataclasses.fields(value)]
+    return max(2 if f.metadata and held != f.default else version_needed(held) for f, held in pairs)
+
+
 def flatten(value: Any, key: str = "") -> dict[str, Any]:
     """Nested dicts and lists as one dict with dotted keys."""
     if not isinstance(value, dict | tuple | list):

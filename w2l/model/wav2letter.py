@@ -92,6 +92,68 @@ class Block(keras.layers.Layer):
         return tf.nn.relu(y) if self.norm else y
 
 
+class ExpandingBlock(keras.layers.Layer):
+    """Filter each channel over time, widen, ReLU, narrow, and add the block's input."""
+
+    def __init__(
+        self,
+        config: BlockConfig,
+        input_quant: FakeQuant,
+        input_channels: int,
+        quants: Quantizers,
+        batch_norm: bool,
+        name: str,
+    ) -> None:
+        super().__init__(name=name)
+        self.config = config
+        self.depthwise = QuantConv1D(
+            input_channels,
+            config.kernel,
+            dilation_rate=config.dilation,
+            depthwise=True,
+            input_quant=input_quant,
+            weight_quant=quants.weights(f"{name}.depthwise"),
+            output_quant=quants.activation(f"{name}.filtered"),
+            name=f"{name}_depthwise",
+        )
+        self.expand = QuantConv1D(
+            config.expand or 0,
+            kernel_size=1,
+            activation="relu",
+            input_quant=self.depthwise.output_quant,
+            weight_quant=quants.weights(f"{name}.expand"),
+            output_quant=quants.activation(f"{name}.expanded"),
+            name=f"{name}_expand",
+        )
+        self.conv = QuantConv1D(
+            config.channels,
+            kernel_size=1,
+            input_quant=self.expand.output_quant,
+            weight_quant=quants.weights(f"{name}.weights"),
+            output_quant=quants.activation(f"{name}.branch"),
+            name=f"{name}_conv",
+        )
+        self.add = QuantAdd(
+            input_quants=[input_quant, self.conv.output_quant],
+            output_quant=quants.activation(f"{name}.output"),
+            name=f"{name}_add",
+        )
+        self.output_quant = self.add.output_quant
+        self.norm = BatchNorm(gain=0.5, name=f"{name}_norm") if batch_norm else None
+
+    def call(
+        self, x: tf.Tensor, valid: tf.Tensor | None = None, past: Past = silent_past
+    ) -> tf.Tensor:
+        reach, delay = self.config.reach, self.config.delay
+        frames = past(x, reach, self.add.input_quants[0]) if reach else x
+        y = self.depthwise(frames, valid=valid)
+        y = self.conv(self.expand(y, valid=valid), valid=valid)
+        if self.norm:
+            y = self.norm(y, valid=valid)
+        shortcut = slice_frames(frames, reach - delay, -delay) if delay else x
+        return self.add([shortcut, y], valid=valid)
+
+
 def slice_frames(x: tf.Tensor, start: int, stop: int | None) -> tf.Tensor:
     return x[(slice(None),) * (x.shape.rank - 2) + (slice(start, stop),)]
 
@@ -117,7 +179,8 @@ class Wav2Letter(keras.Model):
         self.input_quant = below = quants.activation("input", edge=True)
         self.blocks, channels = [], features
         for number, block_config in enumerate(config.unrolled, 1):
-            block = Block(block_config, below, channels, quants, batch_norm, f"block{number:02}")
+            kind = ExpandingBlock if block_config.expand else Block
+            block = kind(block_config, below, channels, quants, batch_norm, f"block{number:02}")
             self.blocks.append(block)
             below, channels = block.output_quant, block_config.channels
         self.letters = QuantConv1D(

@@ -55,6 +55,9 @@ class QuantConv1D(WeightedLayer):
         self.add_kernel_and_bias(self.kernel_size * inputs, self.filters)
 
     def products(self, x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+        if self.kernel_size == self.strides == 1 and not self.depthwise:
+            rows = tf.reshape(x, [-1, x.shape[-1]]) @ kernel
+            return tf.reshape(rows, [*tf.unstack(tf.shape(x))[:-1], self.filters])
         if x.shape.rank == 3:
             return tf.squeeze(self.products(tf.expand_dims(x, 1), kernel), 1)
         if self.padding == "causal" and self.reach:

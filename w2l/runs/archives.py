@@ -1,10 +1,11 @@
 """Named arrays and a JSON note in one `.npz` file, which holds nothing executable."""
 
+import io
 import json
 import zipfile
 import zlib
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +14,19 @@ from numpy.typing import NDArray
 
 from w2l.config import FeatureConfig, ModelConfig
 from w2l.errors import InputError
-from w2l.files import replacing
+from w2l.files import read_bytes, replacing
 from w2l.runtime.features import FrontEnd
-from w2l.schema import parse
+from w2l.schema import parse, to_fields, version_needed
 
 Arrays = dict[str, NDArray[Any]]
 
-FORMAT_VERSION = 1  # of the run folder and all its files
-DAMAGE = (OSError, ValueError, TypeError, KeyError, EOFError, zipfile.BadZipFile, zlib.error)
+FORMAT_VERSION = 2  # the newest of the run folder; each file gets the oldest that can hold it
+# A changed byte in a zip's directory can also ask for an unknown method, or a password.
+DAMAGE = (ValueError, TypeError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error)
+
+
+class Damaged(InputError):
+    """A file was read, and its bytes are wrong. One that cannot be read may still be whole."""
 
 
 def check_version(fields: dict[str, Any], path: Path) -> None:
@@ -34,19 +40,32 @@ def check_version(fields: dict[str, Any], path: Path) -> None:
         )
 
 
-def write_archive(path: Path, arrays: Mapping[str, Any], note: dict[str, Any]) -> None:
-    encoded = json.dumps({"format_version": FORMAT_VERSION} | note).encode()
+def write_archive(
+    path: Path, arrays: Mapping[str, Any], note: dict[str, Any], version: int = 1
+) -> None:
+    encoded = json.dumps({"format_version": version} | note).encode()
     with replacing(path) as file:
         np.savez(file, allow_pickle=False, note=np.frombuffer(encoded, np.uint8), **arrays)
 
 
-def read_archive(path: Path) -> tuple[Arrays, dict[str, Any]]:
+def read_arrays(path: Path) -> Arrays:
+    content = read_bytes(path)
     try:
-        with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
-            arrays = {name: archive[name] for name in archive}  # reading a member checks its CRC
+        with np.load(io.BytesIO(content), allow_pickle=False) as archive:
+            # Reading a member to its end checks its CRC, and NumPy may stop short of that.
+            if archive.zip.testzip() is None:
+                return {name: archive[name] for name in archive}
+    except (*DAMAGE, OSError):
+        pass
+    raise Damaged(f"{path}: damaged, or not an .npz file of plain arrays; restore it from a copy")
+
+
+def read_archive(path: Path) -> tuple[Arrays, dict[str, Any]]:
+    arrays = read_arrays(path)
+    try:
         note = dict(json.loads(arrays.pop("note").tobytes()))
     except DAMAGE as error:
-        raise InputError(f"{path}: missing or damaged; restore it from a copy") from error
+        raise Damaged(f"{path}: damaged; restore it from a copy") from error
     check_version(note, path)
     return arrays, note
 
@@ -70,7 +89,7 @@ class FloatModel:
 
     def write(self, path: Path, dtype: type = np.float32) -> None:
         arrays: Arrays = {name: value.astype(dtype) for name, value in self.weights.items()}
-        write_archive(path, arrays, asdict(self.blueprint))
+        write_archive(path, arrays, to_fields(self.blueprint), version_needed(self.blueprint))
 
     @classmethod
     def read(cls, path: Path) -> "FloatModel":

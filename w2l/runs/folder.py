@@ -17,7 +17,6 @@ from w2l.config import RunConfig
 from w2l.errors import InputError
 from w2l.files import PARTIAL_SUFFIX, write_atomically
 from w2l.runs.archives import (
-    FORMAT_VERSION,
     Arrays,
     Blueprint,
     FloatModel,
@@ -25,7 +24,7 @@ from w2l.runs.archives import (
     read_archive,
     write_archive,
 )
-from w2l.schema import flatten, parse
+from w2l.schema import flatten, parse, to_fields, version_needed
 
 RUNS = Path("runs")
 KEPT_CHECKPOINTS = 2
@@ -103,13 +102,10 @@ class RunFolder:
             yield
 
     def write_setup(self, config: RunConfig, info: RunInfo) -> None:
-        fields = json.loads(json.dumps(asdict(config)))  # tuples become lists
-        write_atomically(
-            self.config_file, yaml.safe_dump(fields, allow_unicode=True, sort_keys=False)
-        )
-        write_atomically(
-            self.info_file, json.dumps({"format_version": FORMAT_VERSION} | asdict(info))
-        )
+        text = yaml.safe_dump(to_fields(config), allow_unicode=True, sort_keys=False)
+        write_atomically(self.config_file, text)
+        version = {"format_version": version_needed((config, info))}
+        write_atomically(self.info_file, json.dumps(version | to_fields(info)))
 
     def read_setup(self) -> tuple[RunConfig, RunInfo]:
         if not self.info_file.is_file():

@@ -16,6 +16,7 @@ from w2l.training.augment import Augmenter, Rng, stretch
 from w2l.training.dataset import Dataset, EnergyStore, Example
 from w2l.training.tables import band_centres_hz
 
+WORTH_A_BUCKET = 0.4  # the share of an epoch that one more shape, and its compiling, must save
 JOIN_TRIES = 6
 NON_SPEECH_SECONDS = 2  # at most
 HEADROOM = 1.1  # lets the longest clip of a bucket be slowed down
@@ -46,6 +47,22 @@ class Bucket:
     rows: int
 
 
+def bucket_limits(lengths: NDArray[np.intp], count: int) -> NDArray[np.intp]:
+    """The longest clip of each bucket: `count` equal groups, and more where a few long clips
+    would otherwise pad many short ones."""
+
+    def padded(limits: NDArray[np.intp]) -> int:
+        return int(limits[np.searchsorted(limits, lengths)].sum())
+
+    limits = np.unique(np.quantile(lengths, np.linspace(0, 1, count + 1)[1:], method="higher"))
+    candidates = np.unique(np.quantile(lengths, 1 - np.geomspace(1e-5, 1, 200), method="lower"))
+    while True:
+        best = min((np.union1d(limits, [limit]) for limit in candidates), key=padded)
+        if padded(best) > (1 - WORTH_A_BUCKET) * padded(limits):
+            return limits
+        limits = best
+
+
 class Batches:
     def __init__(
         self, dataset: Dataset, blueprint: Blueprint, config: RunConfig, replicas: int = 1
@@ -63,8 +80,7 @@ class Batches:
 
     def _make_buckets(self, replicas: int) -> list[Bucket]:
         lengths = np.array([example.frames for example in self._dataset.train])
-        shares = np.linspace(0, 1, self._config.buckets + 1)[1:]
-        limits = np.unique(np.quantile(lengths, shares, method="higher"))
+        limits = bucket_limits(lengths, self._config.buckets)
         buckets = []
         for index, limit in enumerate(limits):
             members = np.flatnonzero(np.searchsorted(limits, lengths) == index)

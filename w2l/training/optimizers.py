@@ -57,6 +57,8 @@ def _for_weights(
             ns_steps=4,
             exclude_layers=["letters", "depthwise"],
         )
-    adam = keras.optimizers.Adam(rate, beta_2=0.98, weight_decay=decay)
+    # Folding batch norm leaves kernels of very different sizes, and LAMB scales its step to each.
+    kind = keras.optimizers.Lamb if config.optimizer == "lamb" else keras.optimizers.Adam
+    adam = kind(rate, beta_2=0.98, weight_decay=decay)
     adam.exclude_from_weight_decay(var_names=["bias", "gamma", "beta"])
     return adam

@@ -18,11 +18,12 @@ from w2l.corpus.reading import locate
 from w2l.corpus.splitting import choose_splits
 from w2l.errors import InputError
 from w2l.model.weights import with_new_alphabet
-from w2l.runs.archives import Blueprint, FloatModel
+from w2l.runs.archives import Blueprint, FloatModel, read_arrays
 from w2l.runs.folder import RunFolder, RunInfo, read_float_model
 from w2l.training import allocator, distribution, tables
 from w2l.training.batches import Batches
 from w2l.training.dataset import Dataset, prepare
+from w2l.training.importing import from_named_arrays
 from w2l.training.loop import Loop
 from w2l.training.recorder import Recorder
 
@@ -103,6 +104,9 @@ def _with_absolute_paths(config: RunConfig) -> RunConfig:
 def _adopt_start(config: RunConfig) -> tuple[RunConfig, FloatModel | None]:
     if not config.init_from:
         return config, None
+    path = Path(config.init_from).expanduser()
+    if path.is_file() and "note" not in (arrays := read_arrays(path)):
+        return config, from_named_arrays(arrays, config, path)
     start = read_float_model(config.init_from)
     model, features = start.blueprint.model, start.blueprint.features
     if (model, features) != (config.model, config.features):
