@@ -9,3 +9,4 @@ defaults:
 run_dir: null
 clips: null
 max_clips: null
+beam: null  # such as 'beam={lm_weight:0.7,word_bonus:1}'

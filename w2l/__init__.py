@@ -6,12 +6,12 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from w2l.model.wav2letter import Wav2Letter
+    from w2l.model.stock import SpeechModel
 
 __version__ = "0.1.0"
 
 
-def load_model(run_dir: str | Path) -> "Wav2Letter":
+def load_model(run_dir: str | Path) -> "SpeechModel":
     """The quantized Keras model that export ships: features [batch, time, features] to logits."""
     from w2l.runs.folder import RunFolder
     from w2l.runs.models import load_quantized

@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
 from w2l.errors import InputError
-from w2l.runtime.alphabet import Alphabet, normalise
+from w2l.runtime.alphabet import Alphabet
+from w2l.runtime.settings import BeamSettings
 from w2l.schema import Between, added
 
 Bits = Annotated[int, Between(2, 8)]
@@ -15,6 +16,7 @@ Rate = Annotated[float, Between(0, 1)]
 Decibels = Annotated[float, Between(0, 60)]
 
 DERIVED_ALPHABET = "auto"
+KERAS_SUFFIXES = (".keras", ".h5", ".hdf5")
 
 
 @dataclass(frozen=True)
@@ -27,13 +29,14 @@ class DataConfig:
     alphabet: str  # the characters, space included, or "auto" to take them from the text
     max_seconds: Annotated[float, Between(0.1, 120)]  # longer clips are left out
     max_clips: Count | None  # use only this many of each split, for quick trials
+    blank: Steps | None = added(None)  # a Keras model's class for CTC's blank; null is the last
 
     def __post_init__(self) -> None:
         if not (self.root or self.train):
             raise InputError("no corpus is set; pass data.root=FOLDER or data.train=MANIFEST")
         if self.alphabet != DERIVED_ALPHABET:
-            for character in Alphabet(self.alphabet).characters:
-                if character not in " '" and normalise(character, self.alphabet) != character:
+            for character in Alphabet.from_setting(self.alphabet).characters:
+                if character != character.lower():
                     raise InputError(
                         f"data.alphabet holds {character!r}, which normalised text never does; "
                         "use lower-case letters"
@@ -47,10 +50,31 @@ class FeatureConfig:
     hop_ms: Annotated[float, Between(5, 100)]
     mel_bands: Annotated[int, Between(4, 256)]
     cepstra: Annotated[int, Between(1, 256)] | None  # MFCCs to keep; null gives log-mel
+    fft_size: Annotated[int, Between(16, 8192)] | None = added(None)  # null: the next power of 2
+    # How frames lie: from sample 0, or as librosa has them with center=True or center=False.
+    framing: Literal["plain", "centred", "uncentred"] = added("plain")
+    lowest_hz: Annotated[float, Between(0, 24_000)] = added(20.0)
+    highest_share: Share = added(0.95)  # of the Nyquist frequency; resamplers disagree near it
+    mel_scale: Literal["slaney", "htk"] = added("slaney")
+    equal_area: bool = added(False)  # of the mel filters, as librosa's norm="slaney"
+    floor: Annotated[float, Between(1e-20, 1)] = added(1e-7)  # about the noise of 16-bit audio
+    decibels: bool = added(False)  # 10 log10(max(energy, floor)), in place of ln(energy + floor)
+    top_db: Annotated[float, Between(1, 400)] | None = added(None)  # kept below the loudest value
+    deltas: Annotated[int, Between(0, 2)] = added(0)  # how many orders of them follow the features
+    delta_width: Annotated[int, Between(3, 51)] = added(9)  # in frames
+    # To mean 0 and deviation 1: over the training set; not at all; over the utterance, with the
+    # features and each order of deltas as a whole; or over the utterance, feature by feature.
+    normalise: Literal["corpus", "none", "utterance", "utterance_by_feature"] = added("corpus")
 
     def __post_init__(self) -> None:
         if self.hop_ms > self.window_ms:
             raise InputError("features.hop_ms is above features.window_ms; lower it")
+        if self.delta_width % 2 == 0:
+            raise InputError("features.delta_width is even; make it odd")
+        if self.top_db and not self.decibels:
+            raise InputError("features.top_db needs features.decibels=true; set both or neither")
+        if self.lowest_hz >= self.highest_share * self.sample_rate / 2:
+            raise InputError("features.lowest_hz is above the highest frequency; lower it")
         if (self.cepstra or 0) > self.mel_bands:
             raise InputError("features.cepstra is above features.mel_bands; lower it")
 
@@ -90,6 +114,8 @@ class ModelConfig:
     blocks: Annotated[tuple[BlockConfig, ...], Between(1, 100)]  # a 1x1 to the classes follows
     look_ahead: Annotated[int, Between(0, 1000)]  # input frames by which the output is delayed
 
+    trim = 0  # causal padding keeps every frame
+
     @property
     def unrolled(self) -> list[BlockConfig]:
         return [block for block in self.blocks for _ in range(block.repeat)]
@@ -124,6 +150,16 @@ class ModelConfig:
                 f"model.look_ahead must be a multiple of the stride ({self.stride}) "
                 f"below the receptive field ({self.receptive_field}); change it"
             )
+
+
+@dataclass(frozen=True)
+class StockModel:
+    """Stands for `model` in a run that starts from a user's Keras file, and is measured from it."""
+
+    stride: Annotated[int, Between(1, 64)]
+    trim: Annotated[int, Between(0, 20_000)]  # input frames that unpadded layers use up
+    blank: Steps | None  # its class, unless that is the last
+    look_ahead = 0  # its output is not delayed
 
 
 @dataclass(frozen=True)
@@ -188,11 +224,11 @@ class TrainConfig:
 class RunConfig:
     data: DataConfig
     features: FeatureConfig
-    model: ModelConfig
+    model: ModelConfig | StockModel
     quant: QuantConfig
     train: TrainConfig
     seed: Annotated[int, Between(0, 2**31 - 1)]
-    init_from: str | None  # a run folder, or "an4": its float weights, model and front end
+    init_from: str | None  # a run folder, an4, english, a Keras file, or named arrays in an .npz
     run_dir: str | None  # null makes a new folder under runs/
 
 
@@ -210,3 +246,4 @@ class ExportConfig:
     run_dir: str | None  # null takes the latest run under runs/
     clips: str | None  # a corpus to verify and score on; null takes the run's test or dev set
     max_clips: Count | None
+    beam: BeamSettings | None = None  # search settings for the file to carry

@@ -4,16 +4,18 @@ import codecs
 import contextlib
 import gzip
 import io
+import lzma
 import os
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from w2l.errors import InputError
 
 MAX_LINE_LENGTH = 100_000
 PARTIAL_SUFFIX = ".partial"
+COMPRESSED = {b"\x1f\x8b": gzip.open, b"\xfd7": lzma.open}  # by their first two bytes
 
 
 @contextlib.contextmanager
@@ -46,12 +48,17 @@ def read_bytes(path: Path) -> bytes:
 
 
 def read_lines(path: Path) -> Iterator[str]:
-    """The lines of a UTF-8 or UTF-16 file, gzipped or not, with any kind of line end removed."""
+    """The lines of a UTF-8 file, or a UTF-16 one with its mark, with any kind of line end removed.
+
+    It may be compressed with gzip or xz.
+    """
+    number = 0
     try:
         with path.open("rb") as file:
-            raw = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
+            unpack: Any = COMPRESSED.get(file.peek(2)[:2])
+            raw = unpack(file) if unpack else file
             wide = raw.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-            text = io.TextIOWrapper(raw, "utf-16" if wide else "utf-8", errors="replace")
+            text = io.TextIOWrapper(raw, "utf-16" if wide else "utf-8")
             lines = iter(lambda: text.readline(MAX_LINE_LENGTH + 1), "")
             for number, line in enumerate(lines, 1):
                 if len(line) > MAX_LINE_LENGTH:
@@ -59,10 +66,13 @@ def read_lines(path: Path) -> Iterator[str]:
                         f"{path}:{number}: the line is longer than {MAX_LINE_LENGTH:,} "
                         "characters; put one entry on each line"
                     )
-                if "\ufffd" in line or "\0" in line:
+                if "\0" in line:
                     raise InputError(f"{path}:{number}: not UTF-8 text; save the file as UTF-8")
                 # Files that were joined end to end have a byte order mark in the middle too.
                 yield line.rstrip("\n\x1a").lstrip("\ufeff")
-    except (OSError, EOFError, zlib.error) as error:
+    except UnicodeDecodeError as error:
+        number += 1 + error.object[: error.start].count(b"\n")
+        raise InputError(f"{path}:{number}: not UTF-8 text; save the file as UTF-8") from None
+    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
         cause = getattr(error, "strerror", None) or error
         raise InputError(f"{path}: cannot be read ({cause}); check the path") from error

@@ -73,7 +73,11 @@ def _parse(kind: Any, data: Any, key: str) -> Any:
     if origin is Annotated:
         return _check_bounds(_parse(arguments[0], data, key), arguments[1], key)
     if origin in (typing.Union, types.UnionType):
-        return None if data is None else _parse(arguments[0], data, key)
+        if data is None and type(None) in arguments:
+            return None
+        keys = data.keys() if isinstance(data, dict) else set()
+        fitting = (each for each in arguments if keys & getattr(each, "__annotations__", {}).keys())
+        return _parse(next(fitting, arguments[0]), data, key)
     if origin is Literal:
         if data not in arguments:
             raise _wrong(key, "one of " + ", ".join(map(str, arguments)), data)

@@ -7,3 +7,4 @@ dev_share: 0.1
 alphabet: " abcdefghijklmnopqrstuvwxyz'"
 max_seconds: 40
 max_clips: null
+blank: null

@@ -14,8 +14,8 @@ train:
   float_steps: 1500
   quant_steps: 150
   optimizer: lamb
-  learning_rate: 0.0015
-  quant_learning_rate: 0.0001
+  learning_rate: 0.0002
+  quant_learning_rate: 0.00002
   weight_decay: 0
   buckets: 1
   xla: false  # XLA's depthwise convolution is several times slower on a CPU

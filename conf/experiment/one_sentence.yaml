@@ -8,6 +8,7 @@ data:
   dev: ${data.train}
 quant:
   init: unit
+  distill: 0
 train:
   float_steps: 0
   quant_steps: 400

@@ -3,3 +3,15 @@ window_ms: 25
 hop_ms: 10
 mel_bands: 40
 cepstra: null
+fft_size: null
+framing: plain
+lowest_hz: 20
+highest_share: 0.95
+mel_scale: slaney
+equal_area: false
+floor: 1.0e-7
+decibels: false
+top_db: null
+deltas: 0
+delta_width: 9
+normalise: corpus

@@ -18,7 +18,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from w2l.assets import asset
-from w2l.config import ExportConfig, RunConfig
+from w2l.config import KERAS_SUFFIXES, ExportConfig, RunConfig
 from w2l.errors import InputError
 from w2l.schema import did_you_mean, flatten, parse
 
@@ -34,7 +34,7 @@ class _PastHydra(BaseException):
 def compose(kind: type[Config], name: str, overrides: Sequence[str] = ()) -> Config:
     """The config that `w2l NAME OVERRIDES` would run with, for scripts and tests."""
     try:
-        return _typed(kind, _compose(name, _quoted(overrides)))
+        return _typed(kind, _compose(name, _quoted(_with_start(overrides))))
     except (HydraException, OmegaConfBaseException) as error:
         raise _explain(error, name) from error
 
@@ -88,7 +88,7 @@ def _launch(name: str, task: Callable[[DictConfig], Any], arguments: Sequence[st
 
     # Hydra reads sys.argv, and prints its own tracebacks unless it is told to raise.
     os.environ["HYDRA_FULL_ERROR"] = "1"
-    argv, sys.argv = sys.argv, [f"w2l {name}", *_quoted(arguments)]
+    argv, sys.argv = sys.argv, [f"w2l {name}", *_quoted(_with_start(arguments))]
     try:
         main()
     except _PastHydra as carrier:
@@ -98,6 +98,15 @@ def _launch(name: str, task: Callable[[DictConfig], Any], arguments: Sequence[st
     finally:
         sys.argv = argv
     return 0
+
+
+def _with_start(arguments: Sequence[str]) -> list[str]:
+    """The defaults train from scratch, at rates that would undo a trained model."""
+    given = dict(argument.split("=", 1) for argument in arguments if "=" in argument)
+    source = given.get("init_from", "").strip("'\"")
+    start = "keras" if source.lower().endswith(KERAS_SUFFIXES) else source
+    chosen = start in ("keras", "english") and "start" not in given
+    return [f"start={start}", *arguments] if chosen else list(arguments)
 
 
 def _quoted(arguments: Sequence[str]) -> list[str]:

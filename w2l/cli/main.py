@@ -28,6 +28,12 @@ def count(text: str) -> int:
     return int(text)
 
 
+def size(text: str) -> int:
+    if int(text) < 10:
+        raise argparse.ArgumentTypeError("it must be at least 10")
+    return int(text)
+
+
 def build_parser() -> Parser:
     parser = Parser(prog="w2l", description="wav2letter speech recognition, quantized to uint8.")
     parser.add_argument("--version", action="version", version=f"w2l {__version__}")
@@ -38,18 +44,30 @@ def build_parser() -> Parser:
     def command(name: str, summary: str, model: bool = True) -> argparse.ArgumentParser:
         sub = commands.add_parser(name, help=summary, description=summary.capitalize() + ".")
         if model:
-            sub.add_argument("model", metavar="MODEL", help="a .tflite file, an4 or an4_stream")
+            sub.add_argument("model", metavar="MODEL", help="a .tflite file, or english, an4 or an4_stream")
         sub.add_argument("--json", action="store_true", help="print JSON")
         return sub
 
     transcribe = command("transcribe", "turn audio into text")
     transcribe.add_argument(
-        "audio", metavar="AUDIO", nargs="+", help="audio files, or - for raw PCM on standard input"
+        "audio", metavar="AUDIO", nargs="+", help="audio files, or - for standard input"
     )
     transcribe.add_argument("--stream", action="store_true", help="print partial text as it comes")
-    transcribe.add_argument(
-        "--rate", type=int, default=16000, metavar="HZ", help="of the 16-bit mono PCM (16000)"
-    )
+    transcribe.add_argument("--srt", action="store_true", help="print SubRip subtitles")
+    transcribe.add_argument("--vtt", action="store_true", help="print WebVTT subtitles")
+    listen = command("listen", "print each utterance from a microphone as it ends")
+    listen.add_argument("source", nargs="?", choices=["-"], help="read standard input instead")
+    listen.add_argument("--device", metavar="NAME", help="a microphone's number, or part of its name")
+    for sub in (transcribe, listen):
+        sub.add_argument(
+            "--rate", type=int, default=16000, metavar="HZ", help="of raw 16-bit mono PCM (16000)"
+        )
+    lm = command("lm", "build an n-gram language model", model=False)
+    lm.add_argument("text", metavar="TEXT", help="a sentence on each line; may be .gz or .xz")
+    lm.add_argument("out", metavar="OUT.arpa", help="the model to write; may end in .gz")
+    lm.add_argument("--order", type=int, choices=range(2, 7), default=3, help="words in an n-gram (3)")
+    lm.add_argument("--max-words", type=size, default=60_000, metavar="N", help="to keep (60000)")
+    lm.add_argument("--max-ngrams", type=size, default=1_000_000, metavar="N", help="to keep (1000000)")
     evaluate = command("evaluate", "score a model's word and character error rates")
     evaluate.add_argument("data", metavar="DATA", help=DATA_HELP + "; its test split if it has one")
     check = command("check", "find what would spoil training on a corpus", model=False)
@@ -69,9 +87,13 @@ def build_parser() -> Parser:
     ranking = command("sensitivity", "rank a run's quantizers by what each costs", model=False)
     ranking.add_argument("run_dir", metavar="RUN_DIR", help="a folder that training wrote")
 
-    for sub in (transcribe, evaluate, bench):
+    for sub in (transcribe, listen, evaluate, bench):
         sub.add_argument("--words", metavar="FILE", help="search only these words, one on a line")
-        sub.add_argument("--lm", metavar="FILE", help="search with this ARPA language model")
+        sub.add_argument("--lm", metavar="FILE", help="an ARPA language model, or english")
+        sub.add_argument("--phrases", metavar="FILE", help="hear only these whole commands")
+        sub.add_argument("--strictness", type=float, metavar="X", help="of --phrases, 0 to 1 (0.5)")
+        sub.add_argument("--word-pause", type=float, metavar="S", help="seconds that end a word")
+        sub.add_argument("--segment-pause", type=float, metavar="S", help="that end an utterance")
         sub.add_argument("--beam", type=int, metavar="N", help="paths that the search keeps")
         sub.add_argument("--lm-weight", type=float, metavar="X", help="trust in the language model")
         sub.add_argument("--word-bonus", type=float, metavar="X", help="raise it for more words")
@@ -87,7 +109,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if arguments and arguments[0] in HYDRA_COMMANDS:
         return _dispatch("hydra_commands", arguments[0], arguments[1:])
-    options = build_parser().parse_args(arguments or ["--help"])
+    parser = build_parser()
+    options, rest = parser.parse_known_args(arguments or ["--help"])
+    if rest == ["-"] and options.command == "listen":  # argparse loses it after a flag
+        options.source = rest.pop()
+    if rest:
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
     return _dispatch(options.command, "run", options)
 
 

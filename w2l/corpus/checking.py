@@ -28,15 +28,17 @@ class Rules:
     window_seconds: Seconds = 0.025
     hop_seconds: Seconds = 0.01
     stride: int = 3
+    trim: int = 0  # frames that the model's unpadded layers use up
 
     @classmethod
     def of(cls, alphabet: Alphabet, front_end: FrontEnd, config: RunConfig) -> "Rules":
-        window, hop = len(front_end.window) / front_end.sample_rate, front_end.frame_seconds
-        return cls(alphabet, config.data.max_seconds, window, hop, config.model.stride)
+        window = (len(front_end.window) - 2 * front_end.padding) / front_end.sample_rate
+        model, hop = config.model, front_end.frame_seconds
+        return cls(alphabet, config.data.max_seconds, window, hop, model.stride, model.trim)
 
     def output_frames(self, seconds: Seconds) -> int:
         frames = int((seconds - self.window_seconds) / self.hop_seconds + 1 + 1e-6)
-        return max(-(-frames // self.stride), 0)
+        return max(-((self.trim - frames) // self.stride), 0)
 
 
 @dataclass(frozen=True)

@@ -1,42 +1,29 @@
-"""Read and edit a converted model through LiteRT's schema."""
+"""Read and edit a written model through LiteRT's schema."""
 
 import copy
 from collections.abc import Collection
 from typing import Any
 
-import flatbuffers
-import numpy as np
 from ai_edge_litert import schema_py_generated as tflite
 
-from w2l.runtime.model_file import METADATA_NAME, Metadata
-
-ALIGNMENT = 16  # TFLite Micro reads weights in place, and needs them aligned
-
-
-class _AlignedBuffer(tflite.BufferT):
-    def Pack(self, builder: flatbuffers.Builder) -> int:
-        if self.data is not None:
-            builder.Prep(ALIGNMENT, len(self.data))
-        return int(super().Pack(builder))
+from w2l.graph import writer
+from w2l.runtime import checksum
+from w2l.runtime.model_file import METADATA_NAME, SETTINGS_NAME, Metadata
 
 
 def pack(model: Any) -> bytes:
-    model = copy.copy(model)
-    buffers = model.buffers
-    model.buffers = [_AlignedBuffer() for _ in buffers]
-    for aligned, buffer in zip(model.buffers, buffers, strict=True):
-        aligned.data = buffer.data
-    builder = flatbuffers.Builder(1024)
-    builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
-    return bytes(builder.Output())
+    return checksum.sealed(writer.pack(model))
 
 
-def attach_metadata(model: Any, metadata: Metadata) -> None:
-    entry, buffer = tflite.MetadataT(), tflite.BufferT()
-    entry.name, entry.buffer = METADATA_NAME, len(model.buffers)
-    buffer.data = np.frombuffer(metadata.to_json(), np.uint8)
-    model.buffers.append(buffer)
-    model.metadata = [*(model.metadata or []), entry]
+def attach_metadata(model: Any, metadata: Metadata, settings: bytes | None = None) -> None:
+    """Readers of format 1 know only the last entry, and pass over the others."""
+    entries = {checksum.NAME: checksum.BLANK, SETTINGS_NAME: settings}
+    entries[METADATA_NAME] = metadata.to_json()
+    model.metadata = [
+        tflite.MetadataT(name, writer.add_buffer(model, content))
+        for name, content in entries.items()
+        if content
+    ]
 
 
 def tensor_index(model: Any, name: str) -> int:

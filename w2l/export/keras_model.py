@@ -1,33 +1,26 @@
 """Export any Keras model that computes with `w2l.quant`'s layers."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import keras
 import numpy as np
-from numpy.typing import ArrayLike
 
+from w2l.config import FeatureConfig
 from w2l.errors import InputError
-from w2l.export import grids, parity
-from w2l.export.building import Anatomy, build_flatbuffer
+from w2l.export import building, parity, speech_file
 from w2l.export.flatbuffer import pack
 from w2l.files import write_atomically
-from w2l.quant import FakeQuant
-from w2l.quant.control import find_layers
-from w2l.quant.layers import QuantLayer
-from w2l.runtime.model_file import unpack
-from w2l.runtime.network import Runner
-
-# These only move or pick values, so their output stays on their input's grid.
-GRID_KEEPING = (
-    keras.layers.InputLayer,
-    keras.layers.Cropping1D,
-    keras.layers.Dropout,
-    keras.layers.Flatten,
-    keras.layers.MaxPooling1D,
-    keras.layers.Reshape,
-    keras.layers.ZeroPadding1D,
-)
+from w2l.graph import passes
+from w2l.model import front_ends
+from w2l.model.stock import StockSpeech
+from w2l.quant.converting import in_batches
+from w2l.quant.layers import Shape
+from w2l.quant.lowering import lower
+from w2l.runtime.features import FrontEnd
+from w2l.runtime.network import Network, Runner
 
 
 @dataclass(frozen=True)
@@ -36,42 +29,83 @@ class VerifiedFile:
     scheme: str  # u8, or int8 or w4 where the weights have a range per channel
     equal_codes: int  # output codes that equal the Keras model's, over all the examples
     codes: int
+    inexact_ops: tuple[str, ...] = ()  # such as SOFTMAX: each may be one step from the model
 
 
 def export_model(
-    model: keras.Model, examples: ArrayLike, path: str | Path | None = None
+    model: keras.Model,
+    examples: Any,
+    path: str | Path | None = None,
+    *,
+    alphabet: str | None = None,
+    front_end: str | FeatureConfig | FrontEnd | None = None,
+    blank: int | None = None,
 ) -> VerifiedFile:
-    """Convert a model with one input and one output, and check the file on `examples`.
+    """Write a model with one input and one output, after checking the file on `examples`.
 
-    The file takes a batch of one, in uint8. If it is not the model, InputError names the first
-    layer that differs, and nothing is written to `path`.
+    The file takes a batch of one, in uint8. An axis that is None in the model stays free. If the
+    file is not the model, InputError names the first layer that differs, and nothing is written.
+
+    With `alphabet` and `front_end`, such as "librosa_mfcc", the file is one that `w2l transcribe`
+    runs. The model's classes are the alphabet in order, with the blank at `blank` or else last.
     """
-    _check_every_tensor_has_a_range(model)
-    batch = np.asarray(examples, np.float32)
-    expected = model(batch)
-    anatomy = Anatomy.of(model, batch[:1])
-    inputs = [((1, *batch.shape[1:]), anatomy.input_quant)]
-    content = pack(build_flatbuffer(model, anatomy, lambda x: [model(x)], inputs))
-
-    flatbuffer, runner = unpack(content), Runner(content)
-    grids.compare_grids(flatbuffer, anatomy.activations + anatomy.weights)
-    codes = parity.to_codes(batch, anatomy.input_quant).clip(0, 255).astype(np.uint8)
-    shipped = np.concatenate([runner([example[None]])[0] for example in codes])
-    steps = np.abs(shipped - parity.to_codes(np.asarray(expected), anatomy.activations[-1]))
-    worst = steps.reshape(len(batch), -1).max(axis=1).argmax()
-    parity.check_layers(flatbuffer, model, anatomy, batch[worst][None], int(steps.max()))
+    if (alphabet is None) != (front_end is None):
+        raise InputError("a speech file needs both alphabet= and front_end=; pass the other too")
+    shape = _input_shape(model, examples)
+    batches = list(in_batches(examples, shape))
+    model(batches[0])  # builds it, and calibrates any range that waits for data
+    if alphabet is None or front_end is None:
+        content, comparison, scheme = _plain_file(model, batches, shape)
+    else:
+        speech = StockSpeech.around(model, len(alphabet) + 1, blank)
+        tables = front_ends.fixed_front_end(front_end)
+        clips = [speech.frames_of(row[None]) for batch in batches for row in batch]
+        content, comparison, scheme = _speech_file(speech, clips, alphabet, tables)
+    found = comparison.conclude()
     if path:
         write_atomically(Path(path), content)
-    return VerifiedFile(content, anatomy.scheme, int((steps == 0).sum()), steps.size)
+    return VerifiedFile(content, scheme, found.equal_codes, found.codes, found.inexact_ops)
 
 
-def _check_every_tensor_has_a_range(model: keras.Model) -> None:
-    for layer in find_layers(model, keras.layers.Layer):
-        is_container = len(find_layers(layer, keras.layers.Layer)) > 1
-        if not (is_container or isinstance(layer, (FakeQuant, QuantLayer, *GRID_KEEPING))):
-            raise InputError(
-                f"the output of {layer.name} ({type(layer).__name__}) has no range; build that "
-                "step from QuantConv1D, QuantDense or QuantAdd, or move it out of the model"
-            )
-    if not find_layers(model, QuantLayer):
-        raise InputError("the model has no quantized layer; add QuantConv1D or QuantDense")
+def _input_shape(model: keras.Model, examples: Any) -> Shape:
+    """The model's own where it has one, and otherwise what the examples have in common."""
+    inputs = getattr(model, "inputs", None)
+    if inputs and len(inputs) > 1:
+        raise InputError(f"{model.name} has {len(inputs)} inputs, and export takes one; split it")
+    if inputs:
+        return (1, *inputs[0].shape[1:])
+    sizes = zip(*(np.shape(example) for example in examples), strict=False)
+    return (1, *(each[0] if len(set(each)) == 1 else None for each in sizes))
+
+
+def _plain_file(
+    model: keras.Model, batches: Sequence[np.ndarray], shape: Shape
+) -> tuple[bytes, parity.Comparison, str]:
+    lowered = lower(model, shape, batches[0][:1].shape)
+    building.check_exportable(lowered)
+    graph = passes.with_end_shapes(lowered.graph, shape, lowered.output_shape)
+    content = pack(building.build_flatbuffer(graph))
+    comparison, runner = parity.Comparison(content, model, lowered), Runner(content)
+    for batch in batches:
+        for example, trained in zip(batch, np.asarray(model(batch)), strict=True):
+            codes = parity.to_codes(example[None], graph.inputs["input"]).astype(np.uint8)
+            comparison.add(example[None], trained, runner([codes])[0])
+    return content, comparison, passes.scheme_of(graph)
+
+
+def _speech_file(
+    model: StockSpeech, clips: Sequence[Any], alphabet: str, front_end: FrontEnd
+) -> tuple[bytes, parity.Comparison, str]:
+    if model.feature_count != front_end.size:
+        raise InputError(
+            f"the model takes {model.feature_count} features, and the front end gives "
+            f"{front_end.size}; pass the front end that it was trained on"
+        )
+    file, lowered = speech_file.make_file(model, alphabet, front_end, speech_file.WHOLE)
+    comparison = parity.Comparison(file.content, speech_file.network_of(model), lowered)
+    network = Network(file)
+    for clip in clips:
+        features = np.asarray(clip)
+        shipped = network.session().feed(network.quantize(features[0]), last=True)
+        comparison.add(features, model(features), shipped)
+    return file.content, comparison, file.metadata.scheme

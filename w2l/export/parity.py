@@ -1,19 +1,43 @@
-"""Run the file against the training forward pass, one layer at a time."""
+"""The checks that every export must pass: the file, read back and run, is the trained model."""
 
 import platform
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import keras
 import numpy as np
+from ai_edge_litert import schema_py_generated as tflite
 from numpy.typing import NDArray
 
-from w2l.export.building import Anatomy
-from w2l.export.flatbuffer import cut_out, pack, tensor_index
-from w2l.export.grids import Mismatch, code_offset
-from w2l.quant import FakeQuant, observe
-from w2l.quant.control import Observation
+from w2l.errors import InputError
+from w2l.export.flatbuffer import cut_out, tensor_index
+from w2l.graph.passes import scheme_of
+from w2l.graph.records import Tensor
+from w2l.graph.writer import pack
+from w2l.quant import FakeQuant, tracing
+from w2l.quant.lowering import Lowered
+from w2l.runtime.model_file import unpack
 from w2l.runtime.network import Runner
+
+Codes = NDArray[np.int32]
+
+
+class Mismatch(InputError):
+    """The file is not the model that was trained."""
+
+
+@dataclass(frozen=True)
+class Agreement:
+    equal_codes: int  # output codes of the file that equal the training forward pass
+    codes: int
+    distinct_codes: int  # parity on a constant output would prove nothing
+    max_steps: int  # the largest difference at the output
+    grids: int  # how many scales and zero points were compared; all are equal
+    layer_steps: dict[str, int]  # the largest difference of each layer on its own
+    allowed_layer_steps: int
+    allowance_reason: str | None
+    inexact_ops: tuple[str, ...]  # each may be one step off, on any machine
 
 
 def allowed_steps(scheme: str) -> tuple[int, str | None]:
@@ -25,57 +49,106 @@ def allowed_steps(scheme: str) -> tuple[int, str | None]:
     return 0, None
 
 
-def to_codes(values: NDArray[np.float32], quantizer: FakeQuant) -> NDArray[np.int32]:
-    grid = quantizer.grid
-    return (np.rint(values / grid.scale.numpy()) + grid.zero_point.numpy()).astype(np.int32)
+def to_codes(values: Any, tensor: Tensor) -> Codes:
+    steps = np.rint(np.asarray(values, np.float32) / np.float32(tensor.scale))
+    return (steps + tensor.zero_point).clip(0, 255).astype(np.int32)
+
+
+class Comparison:
+    """Feed it each input with both outputs, and then `conclude`."""
+
+    def __init__(self, content: bytes, model: keras.layers.Layer, lowered: Lowered) -> None:
+        self._file, self._model, self._lowered = unpack(content), model, lowered
+        compare_grids(self._file, lowered.quantizers)
+        self._differences = np.zeros(256, np.intp)
+        self._seen: set[int] = set()
+        self._worst: tuple[int, Any] = (-1, None)
+
+    def add(self, example: Any, trained: Any, shipped: NDArray[Any]) -> None:
+        """`example` is a batch of one, `trained` the model's output and `shipped` the file's codes."""
+        (output,) = self._lowered.graph.outputs.values()
+        if np.size(trained) != shipped.size:
+            raise Mismatch(f"the file gives {shipped.shape}, and the model {np.shape(trained)}")
+        steps = np.abs(to_codes(trained, output).ravel() - shipped.ravel())
+        self._differences += np.bincount(steps, minlength=256)
+        self._seen.update(np.unique(shipped).tolist())
+        if steps.max() > self._worst[0]:
+            self._worst = int(steps.max()), example
+
+    def conclude(self) -> Agreement:
+        """Raises Mismatch for the first layer that is further from training than it may be."""
+        graph, (max_steps, example) = self._lowered.graph, self._worst
+        allowed, reason = allowed_steps(scheme_of(graph))
+        inexact = {op.output.name: op.kind for op in graph.ops if op.inexact}
+        layers = layer_differences(self._file, self._model, self._lowered, example)
+        faults = [(name, n) for name, n in layers.items() if n > max(allowed, name in inexact)]
+        # A step that is allowed inside the model may grow on its way to the output.
+        if not allowed and set(inexact.values()) <= {"SOFTMAX"} and max_steps > len(inexact):
+            faults.append(("the output", max_steps))
+        for name, steps in faults:
+            raise Mismatch(
+                f"{name} is the first tensor that differs from training, by up to {steps} step(s), "
+                "so no file was written; install the pinned LiteRT version, and check any layer "
+                "of your own against its `lower`"
+            )
+        return Agreement(
+            equal_codes=int(self._differences[0]),
+            codes=int(self._differences.sum()),
+            distinct_codes=len(self._seen),
+            max_steps=max_steps,
+            grids=len(self._lowered.quantizers),
+            layer_steps=layers,
+            allowed_layer_steps=allowed,
+            allowance_reason=reason,
+            inexact_ops=tuple(inexact.values()),
+        )
+
+
+def _offset(tensor: Any) -> int:
+    """Signed tensors hold the same codes as unsigned ones, less half their span."""
+    return {tflite.TensorType.INT8: 128, tflite.TensorType.INT4: 8}.get(tensor.type, 0)
+
+
+def compare_grids(file: Any, quantizers: Sequence[FakeQuant]) -> None:
+    """Every scale and zero point in the file must equal the trained one, to the bit."""
+    for quantizer in quantizers:
+        tensor = file.subgraphs[0].tensors[tensor_index(file, quantizer.name)]
+        trained, shipped = quantizer.grid, tensor.quantization
+        for what, theirs, ours in (
+            ("scale", shipped.scale, trained.scale.numpy()),
+            ("zero point", shipped.zeroPoint + _offset(tensor), trained.zero_point.numpy()),
+        ):
+            if not np.array_equal(theirs, np.atleast_1d(ours)):
+                raise Mismatch(
+                    f"{quantizer.name} is the first tensor that differs: its {what} is "
+                    f"{theirs[:3].tolist()} in the file and {np.ravel(ours)[:3].tolist()} in "
+                    "training, so no file was written; install the pinned LiteRT version"
+                )
 
 
 def layer_differences(
-    model: Any,
-    activations: Sequence[FakeQuant],
-    seen: Mapping[str, Observation],
-    kernels: str = "xnnpack",
+    file: Any, model: keras.layers.Layer, lowered: Lowered, example: Any, kernels: str = "xnnpack"
 ) -> dict[str, int]:
-    """The largest difference in steps at each layer, when it is fed the codes of training.
-
-    `activations` starts with the input's quantizer. State inputs get their zero point.
-    """
-    graph = model.subgraphs[0]
+    """The largest difference in steps at each layer, cut out and fed the codes of training."""
+    with tracing.recording() as calls:
+        model(example)
+    graph, tensors = lowered.graph, file.subgraphs[0].tensors
+    (source,) = graph.inputs.values()
+    values = {source.name: example} | {name: calls[n].output for name, n in lowered.calls.items()}
     codes = {}
-    for quantizer in activations:
-        index = tensor_index(model, quantizer.name)
-        offset = code_offset(graph.tensors[index], quantizer)
-        values = to_codes(seen[quantizer.name].after, quantizer) - offset
-        # A convolution's own tensors have TFLite's four axes.
-        codes[index] = values[(None,) * (len(graph.tensors[index].shape) - values.ndim)]
+    for record in graph.tensors:
+        if record.name in values:
+            index = tensor_index(file, record.name)
+            found = to_codes(values[record.name], record) - _offset(tensors[index])
+            codes[index] = found[(None,) * (len(tensors[index].shape) - found.ndim)]
 
     differences = {}
-    for quantizer in activations[1:]:
-        index = tensor_index(model, quantizer.name)
-        runner = Runner(pack(cut_out(model, index, {*codes, *graph.inputs})), kernels=kernels)
-        inputs = []
+    for index in list(codes)[1:]:
+        part = cut_out(file, index, {*codes, *file.subgraphs[0].inputs})
+        runner, inputs = Runner(pack(part), kernels=kernels), []
         for detail in runner.inputs:
-            state = np.full(detail["shape"], detail["quantization"][1])
+            state = np.full(detail["shape"], detail["quantization"][1])  # an utterance's start
             inputs.append(codes.get(detail["index"], state).astype(detail["dtype"]))
-        differences[quantizer.name] = int(np.abs(runner(inputs)[0] - codes[index]).max())
-    return differences
-
-
-def check_layers(
-    flatbuffer: Any, model: keras.Model, anatomy: Anatomy, worst_input: Any, output_steps: int
-) -> dict[str, int]:
-    """Each layer's difference on the input where the outputs differ most, by `output_steps`.
-
-    Raises Mismatch for the first layer that is further from training than this machine allows.
-    """
-    allowed, _ = allowed_steps(anatomy.scheme)
-    seen = observe(model, worst_input)
-    differences = layer_differences(flatbuffer, anatomy.activations, seen)
-    whole = [] if allowed else [(anatomy.activations[-1].name, output_steps)]
-    for name, steps in [*differences.items(), *whole]:
-        if steps > allowed:
-            raise Mismatch(
-                f"{name} is the first layer that differs from training, by up to {steps} step(s), "
-                "so no file was written; install the pinned TensorFlow and LiteRT versions"
-            )
+        steps = np.abs(runner(inputs)[0] - codes[index]).max()
+        differences[tensors[index].name.decode()] = int(steps)
     return differences

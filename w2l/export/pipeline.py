@@ -3,10 +3,8 @@
 import json
 import logging
 import shlex
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-
-import tensorflow as tf
 
 from w2l.config import ExportConfig, RunConfig, TargetConfig
 from w2l.corpus.checking import Check, Rules
@@ -15,7 +13,6 @@ from w2l.corpus.reading import pick_split, read_splits
 from w2l.corpus.scoring import Score
 from w2l.corpus.splitting import choose_splits, spread
 from w2l.errors import InputError
-from w2l.export.building import Anatomy
 from w2l.export.golden import golden_vectors
 from w2l.export.speech_file import make_file
 from w2l.export.verification import Parity, verify
@@ -26,7 +23,7 @@ from w2l.runs.archives import FloatModel
 from w2l.runs.folder import RunFolder
 from w2l.runs.models import load_quantized, model_with
 from w2l.runtime import Recognizer
-from w2l.runtime.model_file import FORMAT_VERSION
+from w2l.schema import version_needed
 from w2l.targets import micro
 
 log = logging.getLogger(__name__)
@@ -56,35 +53,32 @@ def export_run(config: ExportConfig) -> Report:
     scored_on, manifest = _clips_to_verify_on(config, run)
 
     blueprint = info.blueprint
-    anatomy = Anatomy.of(model, tf.zeros([1, 1, blueprint.front_end.size]))
-    if config.export.name == "w4" and anatomy.scheme != "w4":
+    target = config.export
+    file, lowered = make_file(model, blueprint.alphabet, blueprint.front_end, target, config.beam)
+    recognizer, scheme = Recognizer(file), file.metadata.scheme
+    if target.name == "w4" and scheme != "w4":
         raise InputError("this run has no 4-bit weights; use export=int8, or train with quant=w4")
-    recognizer = Recognizer(make_file(model, anatomy, blueprint, config.export))
 
     if folder.float_weights.exists():
         origin, weights = "before quantization", FloatModel.read(folder.float_weights)
     else:
         origin, weights = "with the quantizers off", FloatModel(blueprint, folded_weights(model))
-    check = Check(Rules(recognizer.alphabet, run.data.max_seconds, stride=1))
-    parity, scores = verify(
-        recognizer,
-        model,
-        anatomy,
-        model_with(weights, run.quant, Mode.FLOAT),
-        check.clips(manifest, ""),
-    )
+    rules = Rules.of(recognizer.alphabet, blueprint.front_end, run)
+    check = Check(replace(rules, stride=1))
+    others = {"float": model_with(weights, run.quant, Mode.FLOAT)}
+    parity, scores = verify(recognizer, model, lowered, others, check.clips(manifest, ""))
     for problem in check.problems:
         log.warning("%s", problem)
     if parity.distinct_codes < 2:
         log.warning("the logits are constant, so their parity proves little; train longer")
 
-    path = folder.exports / f"{config.export.name or anatomy.scheme}.tflite"
+    path = folder.exports / f"{_file_name(target, scheme)}.tflite"
     content = recognizer.file.content
     report = Report(
-        format_version=FORMAT_VERSION,
+        format_version=version_needed(file.metadata),
         file=str(path),
         size_bytes=len(content),
-        scheme=anatomy.scheme,
+        scheme=scheme,
         step=step,
         scored_on=scored_on,
         float_model=origin,
@@ -97,6 +91,12 @@ def export_run(config: ExportConfig) -> Report:
     write_atomically(path.with_suffix(".golden.json"), golden)
     write_atomically(path.with_suffix(".json"), json.dumps(asdict(report), indent=2) + "\n")
     return report
+
+
+def _file_name(target: TargetConfig, scheme: str) -> str:
+    """A name that says int8 must not hold 4-bit weights."""
+    name = target.name or scheme
+    return name.replace("int8", scheme, 1) if name.startswith("int8") else name
 
 
 def _check_target_fits(target: TargetConfig, run: RunConfig, folder: RunFolder) -> None:

@@ -1,58 +1,62 @@
-"""Trace wav2letter for whole utterances or for streaming, and add what a client needs to know."""
+"""Lower a speech model for whole utterances or for streaming, and add what a client must know."""
 
-from collections.abc import Sequence
+import keras
 
-import tensorflow as tf
-
-from w2l.config import TargetConfig
-from w2l.export.building import Anatomy, Inputs, build_flatbuffer
+from w2l.config import StockModel, TargetConfig
+from w2l.errors import InputError
+from w2l.export import building
 from w2l.export.flatbuffer import attach_metadata, pack
-from w2l.model.wav2letter import Wav2Letter, silent_past, slice_frames
-from w2l.quant import FakeQuant
-from w2l.runs.archives import Blueprint
+from w2l.graph import passes, streaming
+from w2l.graph.records import Graph
+from w2l.model.stock import SpeechModel, StockSpeech
+from w2l.quant.lowering import Lowered, lower
+from w2l.runtime.features import FrontEnd
 from w2l.runtime.model_file import Metadata, ModelFile
+from w2l.runtime.settings import BeamSettings
+
+WHOLE = TargetConfig(name=None, per_channel=None, streaming=False, chunk_frames=None)
+
+
+def network_of(model: SpeechModel) -> keras.layers.Layer:
+    """What the file computes. A user's blank stays where their model has it."""
+    return model.unordered if isinstance(model, StockSpeech) else model
 
 
 def make_file(
-    model: Wav2Letter, anatomy: Anatomy, blueprint: Blueprint, target: TargetConfig
-) -> ModelFile:
-    config = blueprint.model
+    model: SpeechModel,
+    alphabet: str,
+    front_end: FrontEnd,
+    target: TargetConfig,
+    beam: BeamSettings | None = None,
+    in_float: bool = False,
+) -> tuple[ModelFile, Lowered]:
+    config, size = model.config, front_end.size
+    chunk = target.chunk_frames and target.chunk_frames * config.stride
+    frames = chunk or config.stride + config.trim
+    lowered = lower(network_of(model), (1, None, size), (1, frames, size))
+    if not in_float:
+        building.check_exportable(lowered)
+    receptive_field = streaming.receptive_field(lowered.graph)
     metadata = Metadata(
-        scheme=anatomy.scheme,
-        alphabet=blueprint.alphabet,
-        front_end=blueprint.front_end,
+        scheme="float" if in_float else passes.scheme_of(lowered.graph),
+        alphabet=alphabet,
+        front_end=front_end,
         stride=config.stride,
         look_ahead=config.look_ahead,
-        receptive_field=config.receptive_field,
-        chunk_frames=target.chunk_frames and target.chunk_frames * config.stride,
+        receptive_field=receptive_field or 1,
+        chunk_frames=chunk,
+        causal=receptive_field is not None,
+        trim=config.trim,
+        blank=config.blank if isinstance(config, StockModel) else None,
     )
-    # TFLite convolves only four axes. Feeding those leaves no reshapes in the file.
-    inputs: Inputs = [((1, 1, metadata.chunk_frames, blueprint.front_end.size), model.input_quant)]
+    (features,), (logits,) = lowered.graph.inputs.values(), lowered.graph.outputs.values()
+    graph = Graph({"features": features}, lowered.graph.ops, {"logits": logits})
     if target.streaming:
-        inputs += _state_inputs(model)
-
-    def trace(features: tf.Tensor, *states: tf.Tensor) -> Sequence[tf.Tensor]:
-        next_states: list[tf.Tensor] = []
-
-        def remembered_past(x: tf.Tensor, frames: int, quant: FakeQuant) -> tf.Tensor:
-            joined = quant(tf.concat([quant(states[len(next_states)]), x], axis=2))
-            next_states.append(quant(slice_frames(joined, -frames, None)))
-            return joined
-
-        return [model(features, past=remembered_past if states else silent_past), *next_states]
-
-    flatbuffer = build_flatbuffer(model, anatomy, trace, inputs)
-    attach_metadata(flatbuffer, metadata)
-    return ModelFile.parse(pack(flatbuffer))
-
-
-def _state_inputs(model: Wav2Letter) -> Inputs:
-    """The shape and grid of every stretch of the past that the model asks for."""
-    states: Inputs = []
-
-    def noting_past(x: tf.Tensor, frames: int, quant: FakeQuant) -> tf.Tensor:
-        states.append(((1, 1, frames, x.shape[-1]), quant))
-        return silent_past(x, frames, quant)
-
-    model(tf.zeros([1, 1, model.feature_count]), past=noting_past)
-    return states
+        if reason := metadata.why_it_cannot_stream:
+            raise InputError(f"this model cannot stream, since {reason}; export it whole")
+        graph = streaming.with_state(graph)
+    if chunk:
+        graph = passes.with_static_shapes(graph)
+    flatbuffer = building.build_flatbuffer(graph, in_float)
+    attach_metadata(flatbuffer, metadata, beam.to_json() if beam else None)
+    return ModelFile.parse(pack(flatbuffer)), lowered

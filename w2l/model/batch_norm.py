@@ -17,6 +17,7 @@ class BatchNorm(keras.layers.Layer):
     def __init__(self, gain: float, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.initial_gain = gain
+        self.epsilon = EPSILON
 
     def build(self, input_shape: tuple[int | None, ...]) -> None:
         def per_channel(name: str, value: float, trainable: bool) -> keras.Variable:
@@ -33,9 +34,9 @@ class BatchNorm(keras.layers.Layer):
         self.mean = per_channel("mean", 0.0, trainable=False)
         self.variance = per_channel("variance", 1.0, trainable=False)
 
-    def as_affine(self, mean: tf.Tensor, variance: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        gain = self.gamma * tf.math.rsqrt(variance + EPSILON)
-        return gain, self.beta - mean * gain
+    # Under Keras's names, for `fold_batch_norm`.
+    moving_mean = property(lambda self: self.mean)
+    moving_variance = property(lambda self: self.variance)
 
     def call(
         self, x: tf.Tensor, training: bool | None = False, valid: tf.Tensor | None = None
@@ -50,5 +51,5 @@ class BatchNorm(keras.layers.Layer):
             variance = tf.nn.relu(square - tf.square(mean))
             self.mean.assign(MOMENTUM * self.mean + (1 - MOMENTUM) * mean)
             self.variance.assign(MOMENTUM * self.variance + (1 - MOMENTUM) * variance)
-        gain, shift = self.as_affine(mean, variance)
-        return x * gain + shift
+        gain = self.gamma * tf.math.rsqrt(variance + EPSILON)
+        return x * gain + (self.beta - mean * gain)

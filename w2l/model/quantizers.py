@@ -24,9 +24,9 @@ class Quantizers:
         return self._make(name, bits, per_channel=False, sample_every=SAMPLE_EVERY)
 
     def _make(self, name: str, bits: int, per_channel: bool, sample_every: int) -> FakeQuant:
-        config, layer = self.config, name.split(".")[0]
+        config, layer = self.config, name.rpartition(".")[0] or name
         self.names |= {name, layer}
-        return FakeQuant(
+        quantizer = FakeQuant(
             bits=config.bits.get(name, config.bits.get(layer, bits)),
             rule=config.rule,
             initial_range=(0.0, 1.0),
@@ -35,6 +35,8 @@ class Quantizers:
             sample_every=sample_every,
             name=name,
         )
+        quantizer.pinned = False  # 0..1 only holds the place until `quant.init` has had its say
+        return quantizer
 
     def check_all_bits_were_used(self) -> None:
         for name in self.config.bits.keys() - self.names:

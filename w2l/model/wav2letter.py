@@ -3,7 +3,6 @@
 Each `quants.weights(...)` and `quants.activation(...)` below is one range of the exported file.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -14,13 +13,10 @@ from w2l.model.batch_norm import BatchNorm
 from w2l.model.quantizers import Quantizers
 from w2l.quant import FakeQuant, QuantAdd, QuantConv1D
 
-# Puts the given number of earlier frames in front of a tensor that lies on the given grid.
-Past = Callable[[tf.Tensor, int, FakeQuant], tf.Tensor]
 
-
-def silent_past(x: tf.Tensor, frames: int, _: FakeQuant) -> tf.Tensor:
-    """An utterance starts from zeros. A streaming export swaps in the previous chunk's frames."""
-    return tf.pad(x, [[0, 0]] * (x.shape.rank - 2) + [[frames, 0], [0, 0]])
+def with_silent_past(x: tf.Tensor, frames: int) -> tf.Tensor:
+    """An utterance starts from zeros. A streaming file has the previous chunk's frames there."""
+    return tf.pad(x, [[0, 0]] * (x.shape.rank - 2) + [[frames, 0], [0, 0]]) if frames else x
 
 
 class Block(keras.layers.Layer):
@@ -34,10 +30,11 @@ class Block(keras.layers.Layer):
         quants: Quantizers,
         batch_norm: bool,
         name: str,
+        first: bool = False,
     ) -> None:
         super().__init__(name=name)
         self.config = config
-        self.input_quant = below = input_quant
+        below = input_quant
         over_time: dict[str, Any] = {
             "kernel_size": config.kernel,
             "strides": config.stride,
@@ -60,7 +57,7 @@ class Block(keras.layers.Layer):
             **over_time,
             activation=None if config.residual or batch_norm else "relu",
             input_quant=below,
-            weight_quant=quants.weights(f"{name}.weights", edge=input_quant.name == "input"),
+            weight_quant=quants.weights(f"{name}.weights", edge=first),
             output_quant=quants.activation(f"{name}.{'branch' if config.residual else 'output'}"),
             name=f"{name}_conv",
         )
@@ -76,18 +73,16 @@ class Block(keras.layers.Layer):
             )
         self.output_quant = (self.add or self.conv).output_quant
 
-    def call(
-        self, x: tf.Tensor, valid: tf.Tensor | None = None, past: Past = silent_past
-    ) -> tf.Tensor:
+    def call(self, x: tf.Tensor, valid: tf.Tensor | None = None) -> tf.Tensor:
         reach, delay = self.config.reach, self.config.delay
-        frames = past(x, reach, self.input_quant) if reach else x
+        frames = with_silent_past(x, reach)
         y = self.depthwise(frames, valid=valid) if self.depthwise else frames
         y = self.conv(y, valid=valid)
         if self.norm:
             y = self.norm(y, valid=valid)
         if self.add:
             # Delaying the shortcut lets the branch see that many frames ahead of it.
-            shortcut = slice_frames(frames, reach - delay, -delay) if delay else x
+            shortcut = frames[..., reach - delay : -delay, :] if delay else x
             return self.add([shortcut, y], valid=valid)
         return tf.nn.relu(y) if self.norm else y
 
@@ -141,21 +136,15 @@ class ExpandingBlock(keras.layers.Layer):
         self.output_quant = self.add.output_quant
         self.norm = BatchNorm(gain=0.5, name=f"{name}_norm") if batch_norm else None
 
-    def call(
-        self, x: tf.Tensor, valid: tf.Tensor | None = None, past: Past = silent_past
-    ) -> tf.Tensor:
+    def call(self, x: tf.Tensor, valid: tf.Tensor | None = None) -> tf.Tensor:
         reach, delay = self.config.reach, self.config.delay
-        frames = past(x, reach, self.add.input_quants[0]) if reach else x
+        frames = with_silent_past(x, reach)
         y = self.depthwise(frames, valid=valid)
         y = self.conv(self.expand(y, valid=valid), valid=valid)
         if self.norm:
             y = self.norm(y, valid=valid)
-        shortcut = slice_frames(frames, reach - delay, -delay) if delay else x
+        shortcut = frames[..., reach - delay : -delay, :] if delay else x
         return self.add([shortcut, y], valid=valid)
-
-
-def slice_frames(x: tf.Tensor, start: int, stop: int | None) -> tf.Tensor:
-    return x[(slice(None),) * (x.shape.rank - 2) + (slice(start, stop),)]
 
 
 class Wav2Letter(keras.Model):
@@ -179,8 +168,8 @@ class Wav2Letter(keras.Model):
         self.input_quant = below = quants.activation("input", edge=True)
         self.blocks, channels = [], features
         for number, block_config in enumerate(config.unrolled, 1):
-            kind = ExpandingBlock if block_config.expand else Block
-            block = kind(block_config, below, channels, quants, batch_norm, f"block{number:02}")
+            parts = (block_config, below, channels, quants, batch_norm, f"block{number:02}")
+            block = ExpandingBlock(*parts) if block_config.expand else Block(*parts, number == 1)
             self.blocks.append(block)
             below, channels = block.output_quant, block_config.channels
         self.letters = QuantConv1D(
@@ -197,11 +186,10 @@ class Wav2Letter(keras.Model):
         features: tf.Tensor,
         training: bool | None = False,
         valid: tf.Tensor | None = None,
-        past: Past = silent_past,
     ) -> tf.Tensor:
         """`valid` [batch, T] is False on padding. Keras hands `training` down to every layer."""
         x = self.input_quant(features, valid=valid)
         for block in self.blocks:
             valid = None if valid is None else valid[:, :: block.config.stride]
-            x = block(x, valid=valid, past=past)
+            x = block(x, valid=valid)
         return self.letters(x, valid=valid)

@@ -9,9 +9,11 @@ from numpy.typing import NDArray
 
 from w2l.config import ModelConfig, QuantConfig
 from w2l.model.quantizers import Quantizers
+from w2l.model.stock import SpeechModel
 from w2l.model.wav2letter import Wav2Letter
-from w2l.quant import Mode, QuantConv1D, quantizers
+from w2l.quant import Mode, fold_batch_norm, quantizers
 from w2l.quant.control import find_layers
+from w2l.quant.weighted import WeightedLayer
 
 Weights = dict[str, NDArray[np.float32]]  # "layer/kernel" and "layer/bias"
 
@@ -35,34 +37,35 @@ def build_model(
     return model
 
 
-def for_any_shape(model: Wav2Letter) -> Callable[[Any], NDArray[np.float32]]:
+def for_any_shape(model: SpeechModel) -> Callable[[Any], NDArray[np.float32]]:
     """Inference as one graph for every batch size and length, traced at its first call."""
     signature = [tf.TensorSpec([None, None, model.feature_count])]
     graph = tf.function(lambda x: model(x), input_signature=signature, autograph=False)
     return lambda features: graph(features).numpy()
 
 
-def folded_weights(model: Wav2Letter) -> Weights:
+def folded_weights(model: SpeechModel) -> Weights:
     """The kernels and biases that give the same output with no batch norm."""
-    norms = {block.conv.name: block.norm for block in model.blocks}
+    norms = {block.conv.name: block.norm for block in getattr(model, "blocks", [])}
     weights: Weights = {}
-    for conv in find_layers(model, QuantConv1D):
-        kernel, bias = conv.kernel.numpy(), conv.bias.numpy()
-        if norm := norms.get(conv.name):
-            gain, shift = (part.numpy() for part in norm.as_affine(norm.mean, norm.variance))
-            kernel, bias = kernel * gain, bias * gain + shift
-        weights |= {f"{conv.name}/kernel": kernel, f"{conv.name}/bias": bias}
+    for layer in find_layers(model, WeightedLayer):
+        kernel, bias = layer.kernel.numpy(), layer.bias.numpy()
+        if norm := norms.get(layer.name):
+            kernel, bias = fold_batch_norm(kernel, bias, norm)
+        weights |= {f"{layer.name}/kernel": kernel, f"{layer.name}/bias": bias}
     return weights
 
 
-def assign_weights(model: Wav2Letter, weights: Weights) -> None:
-    for conv in find_layers(model, QuantConv1D):
-        conv.kernel.assign(weights[f"{conv.name}/kernel"])
-        conv.bias.assign(weights[f"{conv.name}/bias"])
+def assign_weights(model: SpeechModel, weights: Weights) -> None:
+    for layer in find_layers(model, WeightedLayer):
+        layer.kernel.assign(weights[f"{layer.name}/kernel"])
+        layer.bias.assign(weights[f"{layer.name}/bias"])
 
 
 def with_new_alphabet(weights: Weights, old: str, new: str) -> Weights:
     """Keep the output column of the blank and of each shared letter. New letters start unlikely."""
+    if old == new:
+        return weights
     columns = np.array([old.find(character) for character in new] + [len(old)])
     kernel, bias = weights["letters_conv/kernel"], weights["letters_conv/bias"]
     return weights | {

@@ -1,14 +1,17 @@
 """The quantized addition, for residual connections."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
+from w2l.graph.records import Op, Tensor
 from w2l.quant.fake_quant_layer import FakeQuant
 from w2l.quant.grid import Grid
-from w2l.quant.layers import QuantLayer, Shape
+from w2l.quant.layers import Position, QuantLayer, Shape
 
 
 @keras.saving.register_keras_serializable("w2l")
@@ -25,25 +28,10 @@ class QuantAdd(QuantLayer):
     ) -> None:
         super().__init__(input_quants, output_quant, activation, **kwargs)
 
-    def build(self, input_shape: Sequence[Shape]) -> None:
-        self.output_quant.build(input_shape[0])
-
-    def call(
-        self,
-        inputs: Sequence[tf.Tensor],
-        training: bool | None = False,
-        valid: tf.Tensor | None = None,
-    ) -> tf.Tensor:
-        def position(grid: Grid) -> tf.Tensor:
-            return self.activate(self._fixed_point_sum(inputs, grid))
-
+    def forward(self, inputs: Sequence[tf.Tensor]) -> tuple[tf.Tensor, Position | None]:
         left, right = inputs
-        return self.output_quant(
-            self.activate(left + right),
-            training=training,
-            valid=valid,
-            position=position if self.is_integer() else None,
-        )
+        position = functools.partial(self._fixed_point_sum, inputs)
+        return left + right, position if self.is_integer() else None
 
     def _fixed_point_sum(self, inputs: Sequence[tf.Tensor], output: Grid) -> tf.Tensor:
         """XNNPACK's ADD: multipliers of up to 21 bits, then a right shift that rounds halves up."""
@@ -58,9 +46,18 @@ class QuantAdd(QuantLayer):
             total += tf.cast(tf.round(x / scales[index]), tf.int32) * multipliers[index]
         return tf.cast(tf.bitwise.right_shift(total, shift), tf.float32)
 
+    def lower(self, inputs: Sequence[Tensor]) -> list[Op]:
+        left, right = inputs
+        shape, free = np.broadcast_shapes(left.shape, right.shape), left.free | right.free
+
+        def add(output: Tensor, fused: str) -> Op:
+            options = {"fusedActivationFunction": fused, "potScaleInt16": False}
+            return Op("ADD", (left, right), output.but(shape=shape, free=free), options)
+
+        return self.with_activation(add)
+
     def compute_output_shape(self, input_shape: Sequence[Shape]) -> Shape:
-        return input_shape[0]
+        return tuple(right if left == 1 else left for left, right in zip(*input_shape, strict=True))
 
     def get_config(self) -> dict[str, Any]:
-        names = ("activation", "input_quants", "output_quant")
-        return super().get_config() | {name: getattr(self, name) for name in names}
+        return self.config_with("activation", "input_quants")

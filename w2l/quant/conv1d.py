@@ -1,12 +1,17 @@
 """The quantized 1-D convolution, dense or depthwise."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import keras
 import tensorflow as tf
 
-from w2l.quant.fake_quant_layer import Mode
-from w2l.quant.layers import Shape, WeightedLayer
+from w2l.graph import ops
+from w2l.graph.ops import Window
+from w2l.graph.records import Op, Tensor
+from w2l.quant.conv2d import convolve
+from w2l.quant.layers import Shape
+from w2l.quant.weighted import WeightedLayer
 
 
 @keras.saving.register_keras_serializable("w2l")
@@ -14,7 +19,7 @@ class QuantConv1D(WeightedLayer):
     """A 1-D convolution over [batch, time, channels], or TFLite's [batch, 1, time, channels].
 
     `padding` is "valid", "causal" or "same". A `depthwise` convolution filters each channel on its
-    own, so `filters` must equal the number of input channels.
+    own, so `filters` is a multiple of the number of input channels.
 
     >>> from w2l.quant import FakeQuant
     >>> features = FakeQuant()
@@ -49,37 +54,34 @@ class QuantConv1D(WeightedLayer):
 
     def build(self, input_shape: Shape) -> None:
         channels = input_shape[-1] or 0
-        if self.depthwise and channels != self.filters:
-            raise ValueError(f"{self.name}: a depthwise convolution needs filters={channels}")
+        if len(input_shape) == 4 and input_shape[1] not in (1, None):
+            raise ValueError(f"{self.name} got an image of {input_shape[1:]}; use QuantConv2D")
+        if self.depthwise and self.filters % channels:
+            raise ValueError(f"{self.name}: depthwise filters must be a multiple of {channels}")
         inputs = 1 if self.depthwise else channels
         self.add_kernel_and_bias(self.kernel_size * inputs, self.filters)
 
+    def geometry(self, channels: int = 0) -> tuple[Window, bool]:
+        padding = "SAME" if self.padding == "same" else "VALID"
+        window = Window((1, self.kernel_size), (1, self.strides), padding, (1, self.dilation_rate))
+        return window, self.depthwise
+
+    def _past(self) -> list[tuple[int, int]] | None:
+        """The zeros that causal padding puts before the first frame."""
+        causal = self.padding == "causal" and self.reach
+        return [(0, 0), (0, 0), (self.reach, 0), (0, 0)] if causal else None
+
     def products(self, x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
-        if self.kernel_size == self.strides == 1 and not self.depthwise:
-            rows = tf.reshape(x, [-1, x.shape[-1]]) @ kernel
-            return tf.reshape(rows, [*tf.unstack(tf.shape(x))[:-1], self.filters])
         if x.shape.rank == 3:
             return tf.squeeze(self.products(tf.expand_dims(x, 1), kernel), 1)
-        if self.padding == "causal" and self.reach:
-            x = tf.pad(x, [[0, 0], [0, 0], [self.reach, 0], [0, 0]])
-        geometry = {
-            "strides": [1, self.strides, self.strides, 1],  # some kernels want both axes alike
-            "padding": "SAME" if self.padding == "same" else "VALID",
-        }
-        shape = (-1, 1) if self.depthwise else (-1, self.filters)
-        kernel = tf.reshape(kernel, [1, self.kernel_size, *shape])
-        if self.output_quant.mode is Mode.EXPORT:
-            op = tf.raw_ops.DepthwiseConv2dNative if self.depthwise else tf.raw_ops.Conv2D
-            return op(input=x, filter=kernel, dilations=[1, 1, self.dilation_rate, 1], **geometry)
-        # The raw ops cannot train with dilation on a CPU. These dilate through SPACE_TO_BATCH,
-        # which can, but which the converter would leave in float.
-        op = tf.nn.depthwise_conv2d if self.depthwise else tf.nn.convolution
-        return op(x, kernel, dilations=[1, self.dilation_rate], **geometry)
+        past = self._past()
+        return convolve(tf.pad(x, past) if past else x, kernel, *self.geometry())
 
-    def converter_shape(self) -> Shape:
-        if self.depthwise:
-            return super().converter_shape()
-        return (1, self.kernel_size, -1, self.filters)
+    def lower(self, inputs: Sequence[Tensor]) -> list[Op]:
+        if past := self._past():
+            padding = ops.pad(inputs[0], f"{self.name}.padded", past)
+            return [padding, *super().lower([padding.output])]
+        return super().lower(inputs)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         frames = input_shape[-2]
@@ -90,4 +92,4 @@ class QuantConv1D(WeightedLayer):
 
     def get_config(self) -> dict[str, Any]:
         names = ["filters", "kernel_size", "strides", "padding", "dilation_rate", "depthwise"]
-        return super().get_config() | {name: getattr(self, name) for name in names}
+        return self.config_with(*names)

@@ -5,13 +5,22 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from w2l.quant.fake_quant_layer import Mode
-from w2l.quant.layers import Shape, WeightedLayer
+from w2l.graph.ops import Window
+from w2l.quant.layers import Shape
+from w2l.quant.weighted import WeightedLayer
+
+
+def matmul(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+    """Over the last axis, as one plain matrix product, which is the fastest op that a CPU has."""
+    rows = tf.reshape(x, [-1, x.shape[-1]]) @ kernel
+    y = tf.reshape(rows, tf.concat([tf.shape(x)[:-1], [kernel.shape[1]]], 0))
+    y.set_shape([*x.shape[:-1], kernel.shape[1]])
+    return y
 
 
 @keras.saving.register_keras_serializable("w2l")
 class QuantDense(WeightedLayer):
-    """A dense layer over the last axis."""
+    """A dense layer over the last axis. In the file it is a 1x1 convolution."""
 
     def __init__(self, units: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -21,12 +30,13 @@ class QuantDense(WeightedLayer):
         self.add_kernel_and_bias(input_shape[-1] or 0, self.units)
 
     def products(self, x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
-        if self.output_quant.mode is Mode.EXPORT:  # the converter fails on per-channel matmul
-            return tf.nn.conv2d(x, kernel, 1, "VALID")
-        return tf.matmul(x, kernel)
+        return matmul(x, kernel)
+
+    def geometry(self, channels: int = 0) -> tuple[Window, bool]:
+        return Window(), False
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return (*input_shape[:-1], self.units)
 
     def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {"units": self.units}
+        return self.config_with("units")

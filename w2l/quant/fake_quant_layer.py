@@ -1,17 +1,24 @@
 """The Keras layer that owns one range."""
 
 import enum
+import warnings
+import weakref
 from collections.abc import Callable
 from typing import Any
 
 import keras
 import tensorflow as tf
 
-from w2l.quant import ranges
+from w2l.graph.records import Tensor
+from w2l.quant import ranges, tracing
 from w2l.quant.grid import MIN_WIDTH, Grid, check_bits, make_grid, snap
 
 RULES = ("learned", "clipped", "ema", "frozen")
-RANGE_NAMES = ("range_min", "range_max")  # how RangeOptimizer tells ranges from weights
+RANGE_NAMES = ("range_min", "range_max")
+
+# Quantizers of a model that is being loaded or cloned, by name, until they get their values.
+# Keras rebuilds layers one by one, and this is how a layer finds the new quantizer of its input.
+BEING_REBUILT: "weakref.WeakValueDictionary[str, FakeQuant]" = weakref.WeakValueDictionary()
 
 
 class Mode(enum.Enum):
@@ -21,7 +28,26 @@ class Mode(enum.Enum):
     FLOAT = "pass values through"
     CLIP = "clip to the range but do not round, as if there were bits to spare"
     CALIBRATE = "fit the range to this batch, then round"
-    EXPORT = "emit TensorFlow's stock op, from which the converter reads the grid"
+    EXPORT = "emit TensorFlow's stock op, from which its converter reads the grid"
+
+
+class OwnSideOfZero(keras.constraints.Constraint):
+    """Guards an end of a range under a plain optimizer. RangeOptimizer takes it off."""
+
+    warned = False
+
+    def __init__(self, is_min: bool) -> None:
+        self.is_min = is_min
+
+    def __call__(self, end: tf.Tensor) -> tf.Tensor:
+        if not OwnSideOfZero.warned:
+            OwnSideOfZero.warned = True
+            warnings.warn(
+                "quantization ranges are training under a plain optimizer, whose steps do not "
+                "suit them; wrap it as w2l.quant.RangeOptimizer(optimizer)",
+                stacklevel=2,
+            )
+        return tf.minimum(end, 0.0) if self.is_min else tf.maximum(end, 0.0)
 
 
 @keras.saving.register_keras_serializable("w2l")
@@ -32,7 +58,8 @@ class FakeQuant(keras.layers.Layer):
         bits: 2 to 8.
         rule: how the range moves. "learned": the full gradient and the local term. "clipped": the
             stock op's gradient. "ema": a moving average of the extremes. "frozen": not at all.
-        initial_range: (min, max) to start from. By default the first batch calibrates the range.
+        initial_range: (min, max) to start from. By default the first batch calibrates the range,
+            unless that batch is constant.
         per_channel: one symmetric range for each channel of the last axis, for int8 weights.
         local_weight: the weight of the local term against the task's loss.
         sample_every: the local term reads every n-th frame, to save time on long sequences.
@@ -56,7 +83,7 @@ class FakeQuant(keras.layers.Layer):
         ema_rate: float = 0.01,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
+        super().__init__(**kwargs | {"dtype": "float32"})  # 16-bit floats cannot hold a grid
         check_bits(bits)
         if rule not in RULES:
             raise ValueError(f"rule must be one of {', '.join(RULES)}, not {rule!r}")
@@ -69,6 +96,8 @@ class FakeQuant(keras.layers.Layer):
         self.sample_every = sample_every
         self.ema_rate = ema_rate
         self.narrow = per_channel  # a layer also sets this on the quantizer of its weights
+        self.pinned = rule == "frozen" and initial_range is not None  # calibration leaves it
+        self.least_scale: Callable[[], tf.Tensor] | None = None  # a layer's, to fit its bias
         self.mode = Mode.QUANTIZE
         self.observer: Callable[[tf.Tensor, tf.Tensor, tf.Tensor | None], None] | None = None
 
@@ -84,13 +113,17 @@ class FakeQuant(keras.layers.Layer):
                 shape=input_shape[-1:] if self.per_channel else (),
                 initializer=keras.initializers.Constant(value),
                 trainable=self.rule in ("learned", "clipped"),
+                constraint=OwnSideOfZero(is_min=name == RANGE_NAMES[0]),
                 aggregation="mean",
             )
             for name, value in zip(RANGE_NAMES, (low, high), strict=True)
         )
+        # This is how RangeOptimizer tells ranges from weights, and finds an end's other end.
+        self.range_min.ends = self.range_max.ends = (self.range_min, self.range_max)
+        OwnSideOfZero.warned = False
         if self.initial_range is None:
             self.calibrated = self.add_weight(
-                name="calibrated", shape=(), initializer="zeros", trainable=False
+                name="calibrated", initializer="zeros", trainable=False, aggregation="mean"
             )
 
     @property
@@ -99,7 +132,21 @@ class FakeQuant(keras.layers.Layer):
         if self.per_channel:
             high = tf.maximum((high - low) / 2, MIN_WIDTH)
             low = -high
-        return make_grid(low, high, self.bits, self.narrow)
+        grid = make_grid(low, high, self.bits, self.narrow)
+        if self.least_scale is None:
+            return grid
+        least = self.least_scale() if self.per_channel else tf.reduce_max(self.least_scale())
+        wider = tf.stop_gradient(tf.maximum(least / grid.scale, 1.0))
+        return make_grid(grid.low * wider, grid.high * wider, self.bits, self.narrow)
+
+    def tensor(self, shape: tuple[int, ...] = ()) -> Tensor:
+        """The record of a tensor on this grid, for the exported file."""
+        grid = self.grid
+        return Tensor(self.name, shape, grid.scale.numpy(), grid.zero_point.numpy().astype(int))
+
+    def has_range(self) -> tf.Tensor:
+        """False until data has calibrated a range that was given no start."""
+        return tf.constant(True) if self.initial_range else self.calibrated.value > 0
 
     def set_range(self, low: tf.Tensor, high: tf.Tensor) -> None:
         self.range_min.assign(low)
@@ -113,12 +160,33 @@ class FakeQuant(keras.layers.Layer):
         training: bool | None = False,
         valid: tf.Tensor | None = None,
         position: Callable[[Grid], tf.Tensor] | None = None,
+        typical: Callable[[], tf.Tensor] | None = None,
     ) -> tf.Tensor:
         """Quantize `x`.
 
         `valid` [batch, time] is False on padding, which then has no say in the range.
         `position` says where an integer kernel puts `x` on this grid, before rounding.
+        `typical` says whether `x` comes from real data, and so may end the wait for calibration.
         """
+        if tf.executing_eagerly() and BEING_REBUILT.get(self.name) is self:
+            del BEING_REBUILT[self.name]
+        y = self._quantize(x, bool(training), valid, position, typical)
+        return tracing.record(self, x, y)
+
+    def __call__(self, x: Any, *args: Any, **kwargs: Any) -> Any:
+        y = super().__call__(x, *args, **kwargs)
+        if self.mode is not Mode.FLOAT or keras.backend.is_keras_tensor(y):
+            y.quantizer_name = self.name  # so that the next layer can check its wiring
+        return y
+
+    def _quantize(
+        self,
+        x: tf.Tensor,
+        training: bool,
+        valid: tf.Tensor | None,
+        position: Callable[[Grid], tf.Tensor] | None,
+        typical: Callable[[], tf.Tensor] | None,
+    ) -> tf.Tensor:
         if self.mode is Mode.FLOAT:
             return x
         if self.mode is Mode.CLIP:
@@ -129,7 +197,7 @@ class FakeQuant(keras.layers.Layer):
 
         # Zero is on every grid, so zeroed padding adds no error and no extreme.
         real = tf.stop_gradient(x if valid is None else tf.where(valid[..., None], x, 0.0))
-        self._follow_data(real, bool(training))
+        self._follow_data(real, training, typical)
         grid = self.grid
         if training and self.trainable and self.rule == "learned" and self.local_weight:
             sample = real[..., :: self.sample_every, :] if self.sample_every > 1 else real
@@ -139,14 +207,28 @@ class FakeQuant(keras.layers.Layer):
             self.observer(x, y, valid)
         return y
 
-    def _follow_data(self, x: tf.Tensor, training: bool) -> None:
-        def calibrate() -> None:
-            self.set_range(*ranges.best_fit(x, self.bits, self.narrow, self.per_channel))
+    def _follow_data(
+        self, x: tf.Tensor, training: bool, typical: Callable[[], tf.Tensor] | None
+    ) -> None:
+        def as_it_is() -> tuple[tf.Tensor, ...]:
+            return tf.identity(self.range_min.value), tf.identity(self.range_max.value), 1.0
 
-        if self.mode is Mode.CALIBRATE:
-            calibrate()
+        def fitted() -> tuple[tf.Tensor, ...]:
+            """A batch that only builds the model, such as zeros, must not have the last word."""
+            fit = ranges.best_fit(x, self.bits, self.narrow, self.per_channel)
+            anything = tf.reduce_any(x != 0)
+            low, high = (tf.where(anything, *pair) for pair in zip(fit, as_it_is(), strict=False))
+            final = ranges.varies(x) & (typical() if typical else True)
+            return low, high, tf.cast(final, tf.float32)
+
+        if self.mode is Mode.CALIBRATE and not self.pinned:
+            self.set_range(*fitted()[:2])
         elif self.initial_range is None:
-            tf.cond(self.calibrated.value > 0, lambda: None, calibrate)
+            # Keras and tf.distribute both need assignments to stay outside a cond.
+            values = tf.cond(self.has_range(), as_it_is, fitted)
+            state = (self.range_min, self.range_max, self.calibrated)
+            for variable, value in zip(state, values, strict=True):
+                variable.assign(value)
         if training and self.trainable and self.rule == "ema":
             low, high = ranges.extremes(x, self.per_channel)
             self.range_min.assign_add(self.ema_rate * (low - self.range_min))
@@ -178,3 +260,13 @@ class FakeQuant(keras.layers.Layer):
             "ema_rate",
         ]
         return super().get_config() | {name: getattr(self, name) for name in names}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "FakeQuant":
+        quantizer = cls(**config)
+        BEING_REBUILT[quantizer.name] = quantizer
+        return quantizer
+
+    def load_own_variables(self, store: Any) -> None:
+        super().load_own_variables(store)
+        BEING_REBUILT.pop(self.name, None)

@@ -1,144 +1,185 @@
-"""What the quantized layers share: the arithmetic of TFLite's integer kernels, in float32.
+"""What the quantized layers share.
 
-Each is handed its quantizers, so a model's code shows where every range sits.
+Each does the arithmetic of a TFLite integer kernel in float32 (`forward`), and can describe itself
+as that kernel's record in the file (`lower`). Each is handed its quantizers, so a model's code
+shows where every range sits. A "step" here is the spacing of a grid.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from w2l.errors import InputError
-from w2l.quant.control import quantizers
-from w2l.quant.fake_quant_layer import FakeQuant, Mode
-from w2l.quant.grid import to_steps
+from w2l.graph.records import Op, Tensor
+from w2l.quant import ranges, tracing
+from w2l.quant.fake_quant_layer import BEING_REBUILT, FakeQuant, Mode
+from w2l.quant.grid import Grid
 
 Shape = tuple[int | None, ...]
-
-# Up to here a bias survives the trip through float32 to the converter, and int32 cannot wrap.
-MAX_BIAS_STEPS = 2.0**22
+Position = Callable[[Grid], tf.Tensor]  # where a kernel puts its result on a grid, before rounding
 
 
 class QuantLayer(keras.layers.Layer):
-    """One integer op of the exported file: inputs on known grids, and a grid for its output."""
+    """One integer op of the exported file: inputs on known grids, and a grid for its output.
+
+    `activation` is None, "relu" or "relu6". With "relu", `max_value` clips it anywhere.
+    """
 
     def __init__(
         self,
         input_quants: Sequence[FakeQuant],
         output_quant: FakeQuant,
         activation: str | None,
+        max_value: float | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
-        if activation not in (None, "relu"):
-            raise ValueError(f"{self.name}: activation must be 'relu' or None, not {activation!r}")
-        self.input_quants = list(input_quants)
+        super().__init__(**kwargs | {"dtype": "float32"})  # 16-bit floats cannot hold the sums
+        if activation not in (None, "relu", "relu6"):
+            raise ValueError(
+                f"{self.name}: activation must be 'relu', 'relu6' or None, not {activation!r}; "
+                "follow the layer with QuantLeakyReLU or Softmax for those"
+            )
+        # The layer below owns these. Behind a function, Keras does not take them for this one's.
+        referred = list(input_quants)
+        self._refer = lambda: referred
         self.output_quant = output_quant
-        self.activation = activation
+        self.activation = activation and "relu"
+        self.max_value = 6.0 if activation == "relu6" else max_value
 
-    def activate(self, x: tf.Tensor) -> tf.Tensor:
-        return tf.nn.relu(x) if self.activation else x
+    @property
+    def input_quants(self) -> list[FakeQuant]:
+        return self._refer()
 
-    @classmethod
-    def from_config(cls, config: dict[str, Any]) -> "QuantLayer":
-        return cls(**keras.saving.deserialize_keras_object(config))
+    def forward(self, inputs: Any) -> tuple[tf.Tensor, Position | None]:
+        """The real result, and while `is_integer`, where the integer kernel puts it."""
+        raise NotImplementedError
+
+    def lower(self, inputs: Sequence[Tensor]) -> list[Op]:
+        """The ops that compute this layer in the file. The last one gives its output."""
+        raise InputError(f"{self.name} cannot be exported; give {type(self).__name__} a `lower`")
+
+    def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        for x, quantizer in zip(tf.nest.flatten(inputs), self.input_quants, strict=False):
+            self.check_wiring(getattr(x, "quantizer_name", quantizer.name), quantizer)
+        y = super().__call__(inputs, *args, **kwargs)
+        y.quantizer_name = self.output_quant.name
+        return y
+
+    def check_wiring(self, actual: str, given: FakeQuant) -> None:
+        if actual != given.name:
+            raise InputError(
+                f"{self.name} was given {given.name} as an input_quant, but that input comes from "
+                f"{actual}; pass the quantizer of the tensor that it is called on, and use each "
+                "layer on one grid only"
+            )
+
+    def call(
+        self, inputs: Any, training: bool | None = False, valid: tf.Tensor | None = None
+    ) -> tf.Tensor:
+        """`valid` [batch, time] is False on the output frames that are padding."""
+        if not all(quantizer.built for quantizer in self.input_quants):
+            raise InputError(
+                f"the input of {self.name} has no range, since its input_quant was never called; "
+                "pass the tensor through that FakeQuant first"
+            )
+        pairs = list(zip(tf.nest.flatten(inputs), self.input_quants, strict=True))
+
+        def typical() -> tf.Tensor:
+            return tf.reduce_any([ranges.varies(x) & quant.has_range() for x, quant in pairs])
+
+        y, position = self.forward_with_weights(inputs, bool(training), typical)
+        if position and self.activation:
+            position = self._activated(position)
+        y = self.output_quant(
+            self.activate(y), training=training, valid=valid, position=position, typical=typical
+        )
+        return tracing.record(self, inputs, y)
+
+    def forward_with_weights(
+        self, inputs: Any, training: bool, typical: Callable[[], tf.Tensor]
+    ) -> tuple[tf.Tensor, Position | None]:
+        return self.forward(inputs)
+
+    def activate(self, x: tf.Tensor, scale: tf.Tensor | float = 1.0) -> tf.Tensor:
+        """`scale` is the size of a step, where `x` is counted in steps."""
+        if not self.activation:
+            return x
+        x = tf.nn.relu(x)
+        return x if self.max_value is None else tf.minimum(x, self.max_value / scale)
+
+    def _activated(self, position: Position) -> Position:
+        return lambda grid: self.activate(position(grid), grid.scale)
+
+    def with_activation(self, make: Callable[[Tensor, str], Op]) -> list[Op]:
+        """`make` takes the output and the name of the activation that TFLite fuses into an op."""
+        output = self.output_quant.tensor()
+        if not self.activation or self.max_value in (None, 6):
+            fused = "RELU6" if self.max_value else "RELU" if self.activation else "NONE"
+            return [make(output, fused)]
+        op = make(output.but(name=f"{output.name}.unclipped"), "RELU")
+        cap = np.float32([self.max_value])
+        code = np.minimum(np.rint(cap / output.scale) + output.zero_point, 255)
+        limit = output.but(name=f"{output.name}.limit", shape=(1,), data=code, real=cap)
+        return [op, Op("MINIMUM", (op.output, limit), op.output.but(name=output.name))]
 
     def is_integer(self) -> bool:
         """False while any of its tensors is off its grid, as in a float warm-up."""
-        return all(quant.mode in (Mode.QUANTIZE, Mode.CALIBRATE) for quant in quantizers(self))
+        involved = [*self.input_quants, self.output_quant, getattr(self, "weight_quant", None)]
+        return all(q.mode in (Mode.QUANTIZE, Mode.CALIBRATE) for q in involved if q)
+
+    def build(self, input_shape: Any) -> None:
+        self.output_quant.build((None, 1))
+
+    def compute_output_shape(self, input_shape: Any) -> Shape:
+        return tuple(input_shape)
+
+    def config_with(self, *names: str, **optional: Any) -> dict[str, Any]:
+        """A config with these attributes. Optional ones are left out at the default given here."""
+        optional |= {"max_value": None}
+        changed = [name for name, default in optional.items() if getattr(self, name) != default]
+        values = {name: getattr(self, name) for name in (*names, *changed)}
+        return keras.layers.Layer.get_config(self) | values | {"output_quant": self.output_quant}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "QuantLayer":
+        def rebuilt(key: str, value: Any) -> Any:
+            if key == "input_quants":
+                return [rebuilt("input_quant", item) for item in value]
+            if not key.endswith("_quant"):
+                return value
+            live = isinstance(value, FakeQuant)  # as `get_config` gives it, not as a file does
+            if key == "input_quant":
+                below = BEING_REBUILT.get(value.name if live else value["config"]["name"])
+                if below or live:
+                    return below or value
+            if live:
+                return FakeQuant.from_config(value.get_config())
+            return keras.saving.deserialize_keras_object(value)
+
+        return cls(**{key: rebuilt(key, value) for key, value in config.items()})
 
 
-class WeightedLayer(QuantLayer):
-    """Sums of products with a kernel, plus a bias. Subclasses say which products."""
-
+class OneInputLayer(QuantLayer):
     def __init__(
         self,
         *,
         input_quant: FakeQuant,
-        weight_quant: FakeQuant,
         output_quant: FakeQuant,
         activation: str | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__([input_quant], output_quant, activation, **kwargs)
-        self.weight_quant = weight_quant
-        weight_quant.narrow = True
 
-    def products(self, x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
-        raise NotImplementedError
+    def config_with(self, *names: str, **optional: Any) -> dict[str, Any]:
+        return super().config_with(*names, **optional) | {"input_quant": self.input_quants[0]}
 
-    def converter_shape(self) -> Shape:
-        """The kernel's shape for the converter, with the channels last."""
-        return (1, 1, *self.kernel.shape)
 
-    def add_kernel_and_bias(self, fan_in: int, channels: int) -> None:
-        """The kernel is kept as a matrix, the form that optimizers such as Muon work on."""
-        shape = (fan_in, channels)
-        # He's variance keeps a deep ReLU stack alive without batch norm.
-        spread = ((2 if self.activation else 1) / fan_in) ** 0.5
-        initializer = keras.initializers.RandomNormal(stddev=spread)
-        # Under tf.distribute, Muon's weight decay assigns from every replica.
-        self.kernel = self.add_weight(
-            name="kernel", shape=shape, initializer=initializer, aggregation="only_first_replica"
-        )
-        self.bias = self.add_weight(name="bias", shape=(channels,), initializer="zeros")
-        self.weight_quant.build(shape)
-        self.output_quant.build((None, channels))
+def __getattr__(name: str) -> Any:
+    if name in ("WeightedLayer", "MAX_BIAS_STEPS"):  # they were released under this module
+        from w2l.quant import weighted
 
-    def call(
-        self, x: tf.Tensor, training: bool | None = False, valid: tf.Tensor | None = None
-    ) -> tf.Tensor:
-        """`valid` [batch, time] is False on the output frames that are padding."""
-        input_quant, output_quant = self.input_quants[0], self.output_quant
-        if not input_quant.built:
-            raise InputError(
-                f"the input of {self.name} has no range, since its input_quant was never called; "
-                "pass the tensor through that FakeQuant first"
-            )
-        if output_quant.mode is Mode.EXPORT:
-            return self._for_converter(x)
-
-        kernel = self.weight_quant(self.kernel.value, training=training)
-        if not self.is_integer():
-            y = self.activate(self.products(x, kernel) + self.bias)
-            return output_quant(y, training=training, valid=valid)
-
-        # The scales cancel out here. Their gradients come through `x` and `kernel`.
-        input_scale, weight_scale = input_quant.grid.scale, self.weight_quant.grid.scale
-        sum_scale = input_scale * weight_scale
-        # Whole numbers add up exactly in float32, in any order, while they stay under 2**24.
-        sums = self.products(to_steps(x, input_scale), to_steps(kernel, weight_scale))
-        sums = self.activate(sums + self._bias_steps(sum_scale))
-        return output_quant(
-            sums * sum_scale,
-            training=training,
-            valid=valid,
-            position=lambda grid: sums * (sum_scale / grid.scale),  # XNNPACK's order of operations
-        )
-
-    def _bias_steps(self, sum_scale: tf.Tensor) -> tf.Tensor:
-        steps = to_steps(self.bias.value, sum_scale)
-        return tf.clip_by_value(steps, -MAX_BIAS_STEPS, MAX_BIAS_STEPS)
-
-    def _for_converter(self, x: tf.Tensor) -> tf.Tensor:
-        """Hand over constants that already lie on their grids, so that no tie is left to break."""
-        if x.shape.rank < 4:  # here, as the converter fuses no bias or ReLU across a reshape
-            return tf.squeeze(self._for_converter(tf.expand_dims(x, 1)), 1)
-        with tf.init_scope():
-            grid = self.weight_quant.grid
-            kernel = (grid.clamp(tf.round(grid.position(self.kernel.value))) * grid.scale).numpy()
-            sum_scale = self.input_quants[0].grid.scale * grid.scale
-            bias = (self._bias_steps(sum_scale) * sum_scale).numpy()
-        # The converter loses track of the channel axis if a reshape follows the fake-quant op.
-        kernel = self.weight_quant.stock_op(kernel.reshape(self.converter_shape()))
-        sums = tf.nn.bias_add(self.products(x, kernel), bias)
-        return self.output_quant.stock_op(self.activate(sums))
-
-    def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {
-            "activation": self.activation,
-            "input_quant": self.input_quants[0],
-            "weight_quant": self.weight_quant,
-            "output_quant": self.output_quant,
-        }
+        return getattr(weighted, name)
+    raise AttributeError(name)

@@ -6,10 +6,13 @@ from typing import Any, TypeAlias
 import keras
 import tensorflow as tf
 
-from w2l.quant.fake_quant_layer import RANGE_NAMES
 from w2l.quant.grid import MIN_WIDTH
 
 Rate: TypeAlias = float | keras.optimizers.schedules.LearningRateSchedule
+
+
+def is_range(variable: keras.Variable) -> bool:
+    return hasattr(variable, "ends")
 
 
 @keras.saving.register_keras_serializable("w2l")
@@ -29,17 +32,25 @@ class RelativeAdam(keras.optimizers.Optimizer):
     def build(self, variables: Sequence[keras.Variable]) -> None:
         super().build(variables)
         self._means, self._squares = self.add_optimizer_variables(variables, ["mean", "square"])
-        # A layer creates its min and then its max, so they arrive in pairs.
-        self._widths = self.add_optimizer_variables(variables[::2], "width")
+        # The first end of each range to move notes its width, so that both take the same step.
+        first: dict[int, keras.Variable] = {}
+        for end in variables:
+            first.setdefault(id(end.ends[0]), end)
+            end.constraint = None
+        self._widths = self.add_optimizer_variables(list(first.values()), "width")
+        places = {key: place for place, key in enumerate(first)}
+        self._roles = [
+            (places[id(end.ends[0])], first[id(end.ends[0])] is end, end is end.ends[0])
+            for end in variables
+        ]
 
     def update_step(self, gradient: tf.Tensor, variable: tf.Variable, learning_rate: Any) -> None:
         index = self._get_variable_index(variable)
-        mean, square, width = self._means[index], self._squares[index], self._widths[index // 2]
-        is_min = index % 2 == 0
-        if is_min:  # noted before either end moves, so that a symmetric range stays symmetric
-            self.assign(
-                width, tf.maximum(self._trainable_variables[index + 1] - variable, MIN_WIDTH)
-            )
+        place, is_first, is_min = self._roles[index]
+        mean, square, width = self._means[index], self._squares[index], self._widths[place]
+        if is_first:
+            low, high = self._trainable_variables[index].ends
+            self.assign(width, tf.maximum(high - low, MIN_WIDTH))
         self.assign_add(mean, (1 - self.BETA) * (gradient - mean))
         self.assign_add(square, (1 - self.BETA) * (tf.square(gradient) - square))
         step = tf.cast(self.iterations, tf.float32)
@@ -74,7 +85,12 @@ class RangeOptimizer(keras.optimizers.MultiOptimizer):
         self.range_optimizer = RelativeAdam(range_rate, settle_steps)
 
     def _optimizer_for(self, variable: keras.Variable) -> keras.optimizers.Optimizer:
-        return self.range_optimizer if variable.name in RANGE_NAMES else self.weight_optimizer
+        return self.range_optimizer if is_range(variable) else self.weight_optimizer
+
+    @property
+    def optimizers(self) -> Any:
+        """Hidden, since Keras's scheduling callbacks would set the rate of each one listed."""
+        raise AttributeError("use weight_optimizer and range_optimizer")
 
     @property
     def learning_rate(self) -> Any:

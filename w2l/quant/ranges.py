@@ -17,12 +17,17 @@ def extremes(x: tf.Tensor, per_channel: bool) -> tuple[tf.Tensor, tf.Tensor]:
     return tf.minimum(tf.reduce_min(x), 0.0), tf.maximum(tf.reduce_max(x), 0.0)
 
 
+def varies(x: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_max(x) > tf.reduce_min(x)
+
+
 def best_fit(
-    x: tf.Tensor, bits: int, narrow: bool, per_channel: bool
+    x: tf.Tensor, bits: int, narrow: bool, per_channel: bool, counts: tf.Tensor | float = 1.0
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """Shrink the extremes to the range with the least squared error.
 
-    At 8 bits that is close to the extremes. At 2 bits it clips the tails.
+    At 8 bits that is close to the extremes. At 2 bits it clips the tails. `counts` says how often
+    each value occurs, where `x` stands for a histogram.
     """
     low, high = extremes(x, per_channel)
     factors = SHRINK ** tf.range(CANDIDATES, dtype=tf.float32)
@@ -30,7 +35,8 @@ def best_fit(
     @tf.autograph.experimental.do_not_convert
     def error_at(factor: tf.Tensor) -> tf.Tensor:
         grid = make_grid(low * factor, high * factor, bits, narrow)
-        return sum_like(tf.square(grid.clamp(tf.round(grid.position(x))) * grid.scale - x), low)
+        error = grid.clamp(tf.round(grid.position(x))) * grid.scale - x
+        return sum_like(counts * tf.square(error), low)
 
     errors = tf.map_fn(error_at, factors, parallel_iterations=1)
     best = tf.gather(factors, tf.argmin(errors, axis=0))

@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from w2l.config import FeatureConfig, ModelConfig
+from w2l.config import FeatureConfig, ModelConfig, StockModel
 from w2l.errors import InputError
 from w2l.files import read_bytes, replacing
 from w2l.runtime.features import FrontEnd
-from w2l.schema import parse, to_fields, version_needed
+from w2l.schema import added, parse, to_fields, version_needed
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -74,10 +74,11 @@ def read_archive(path: Path) -> tuple[Arrays, dict[str, Any]]:
 class Blueprint:
     """What gives a set of weights its meaning."""
 
-    model: ModelConfig
+    model: ModelConfig | StockModel
     features: FeatureConfig
     front_end: FrontEnd
     alphabet: str
+    architecture: str | None = added(None)  # of a user's stock model, as Keras's JSON
 
 
 @dataclass(frozen=True)

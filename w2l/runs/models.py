@@ -3,23 +3,28 @@
 import keras
 import numpy as np
 
-from w2l.config import QuantConfig
+from w2l.config import QuantConfig, StockModel
 from w2l.errors import InputError
-from w2l.model.wav2letter import Wav2Letter
+from w2l.model.stock import SpeechModel, from_architecture
 from w2l.model.weights import assign_weights, build_model
-from w2l.quant import Mode
+from w2l.quant import Mode, quantizers
 from w2l.runs.archives import Arrays, Blueprint, FloatModel
 from w2l.runs.folder import RunFolder
 
 
 def model_from(
     blueprint: Blueprint, quant: QuantConfig, mode: Mode = Mode.QUANTIZE, batch_norm: bool = False
-) -> Wav2Letter:
+) -> SpeechModel:
+    if isinstance(blueprint.model, StockModel):
+        model = from_architecture(blueprint.architecture or "", blueprint.model, quant)
+        for quantizer in quantizers(model):
+            quantizer.mode = mode
+        return model
     features, classes = blueprint.front_end.size, len(blueprint.alphabet) + 1
     return build_model(blueprint.model, quant, features, classes, mode, batch_norm)
 
 
-def model_with(float_model: FloatModel, quant: QuantConfig, mode: Mode) -> Wav2Letter:
+def model_with(float_model: FloatModel, quant: QuantConfig, mode: Mode) -> SpeechModel:
     model = model_from(float_model.blueprint, quant, mode)
     assign_weights(model, float_model.weights)
     return model
@@ -39,7 +44,7 @@ def restore(variables: dict[str, keras.Variable], saved: Arrays) -> None:
         variable.assign(saved[name])
 
 
-def load_quantized(folder: RunFolder) -> tuple[Wav2Letter, int]:
+def load_quantized(folder: RunFolder) -> tuple[SpeechModel, int]:
     """The model of the latest checkpoint, and that checkpoint's step."""
     config, info = folder.read_setup()
     checkpoint = folder.latest_checkpoint()

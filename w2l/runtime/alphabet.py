@@ -7,26 +7,35 @@ from dataclasses import dataclass
 from w2l.errors import InputError
 
 ENGLISH = " abcdefghijklmnopqrstuvwxyz'"
-APOSTROPHES = str.maketrans("\u2019\u2018\u02bc`", "''''")
+APOSTROPHES = str.maketrans(dict.fromkeys("\u2019\u2018\u02bc`\u00b4\u2032", "'"))
 SPOKEN_PUNCTUATION = "%&@#§‰"  # these stand for words, so dropping them would change the text
+# Thai and Lao letters, which NFKC would take apart as if they were ligatures.
+WHOLE_LETTERS = "\u0e33\u0eb3\u0edc\u0edd"
+JOINERS = "\u200c\u200d"  # part of the spelling in Persian and in Indic scripts
+INNER_MARKS = "·\u05f3\u05f4\u0f0b"  # part of the spelling in Catalan, Hebrew and Tibetan
 
 
 def normalise(text: str, keep: str = "") -> str:
-    """Lower-case, compose (NFKC) and turn punctuation into spaces, except for what is in `keep`.
+    """Lower-case, compose (NFKC) and turn punctuation into spaces.
+
+    `keep` is the alphabet, if there is one yet. Its characters stay as they are.
 
     >>> normalise("“Don’t  STOP,” she said—twice.")
     "don't stop she said twice"
     """
-    text = unicodedata.normalize("NFKC", text.replace("İ", "i")).lower().translate(APOSTROPHES)
-    kept = keep + "'" + SPOKEN_PUNCTUATION
+    spelling = set(keep or WHOLE_LETTERS + JOINERS)
+    apostrophes = {code: "'" for code in APOSTROPHES if chr(code) not in spelling}
+    text = unicodedata.normalize("NFC", text).replace("İ", "i").translate(apostrophes)
+    text = "".join(c if c in spelling else unicodedata.normalize("NFKC", c) for c in text)
+    kept = spelling | set("'" + SPOKEN_PUNCTUATION + INNER_MARKS)
     characters = []
-    for character in unicodedata.normalize("NFC", text):
+    for character in unicodedata.normalize("NFC", text.lower()):
         category = unicodedata.category(character)
         if character in kept:
             characters.append(character)
-        elif category != "Cf":  # invisible: soft hyphens, joiners, direction marks
+        elif category != "Cf":  # invisible: soft hyphens, direction marks
             characters.append(" " if category[0] in "PZ" or category == "Cc" else character)
-    words = (word.strip("'") for word in "".join(characters).split())
+    words = (word.strip("'·\u200c") for word in "".join(characters).split())
     return " ".join(word for word in words if word)
 
 
@@ -41,10 +50,21 @@ class Alphabet:
             raise InputError("the alphabet must hold a space, and no character twice; correct it")
 
     @classmethod
+    def from_setting(cls, characters: str) -> "Alphabet":
+        """Some systems type é as e and an accent, which is then the second e in the list."""
+        repeats = len(set(characters)) < len(characters)
+        parts = [unicodedata.normalize("NFC", characters)] if repeats else list(characters)
+        composed = "".join(unicodedata.normalize("NFC", part) for part in parts)
+        # NFC spells a few letters, such as Hindi's za, as a letter and a mark that may be listed.
+        grew = len(composed) > len(characters)
+        return cls("".join(dict.fromkeys(composed)) if grew else composed)
+
+    @classmethod
     def from_texts(cls, texts: Iterable[str]) -> "Alphabet":
         """Every letter and combining mark in `texts`. Digits and symbols must be spelt out."""
         seen = {character for text in texts for character in normalise(text)}
-        letters = (c for c in seen if c == "'" or unicodedata.category(c)[0] in "LM")
+        marks = "'" + JOINERS + INNER_MARKS
+        letters = (c for c in seen if c in marks or unicodedata.category(c)[0] in "LM")
         return cls(" " + "".join(sorted(letters)))
 
     @property

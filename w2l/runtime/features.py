@@ -10,14 +10,15 @@ from numpy.typing import ArrayLike, NDArray
 
 from w2l.errors import InputError
 from w2l.runtime.audio import Samples, check_sample_rate, to_mono_float
-from w2l.schema import Between
+from w2l.schema import Between, added
 
 Frames = NDArray[np.float32]  # [time, channels]
 Value = Annotated[float, Between(-1e6, 1e6)]
 Weight = Annotated[float, Between(0, 1e6)]
-PerBand = Annotated[tuple[Value, ...], Between(1, 256)]
+PerBand = Annotated[tuple[Value, ...], Between(1, 768)]
 
 FRAMES_PER_PASS = 128  # keeps the spectra in the CPU's cache
+LEAST_DEVIATION = 1e-3  # the deltas of digital silence are all zero, but for rounding
 
 
 @dataclass(frozen=True)
@@ -42,14 +43,22 @@ class FrontEnd:
     floor: Annotated[float, Between(1e-20, 1)]  # added before the log
     dct: Annotated[tuple[PerBand, ...], Between(0, 256)]  # [cepstra][bands]; empty for log-mel
     mean: PerBand  # over the training set
-    deviation: Annotated[tuple[Annotated[float, Between(1e-6, 1e6)], ...], Between(1, 256)]
+    deviation: Annotated[tuple[Annotated[float, Between(1e-6, 1e6)], ...], Between(1, 768)]
+    padding: Annotated[int, Between(0, 4096)] = added(0)  # zero samples before and after the audio
+    decibels: bool = added(False)  # 10 log10(max(energy, floor)), in place of ln(energy + floor)
+    top_db: Annotated[float, Between(1, 400)] | None = added(None)  # below the utterance's peak
+    deltas: Annotated[tuple[PerBand, ...], Between(0, 2)] = added(())  # a filter over time for each
+    # The features fall into this many equal groups, each normalised over the utterance.
+    utterance_groups: Annotated[int, Between(0, 768)] = added(0)
 
     def __post_init__(self) -> None:
         last_bin = max(band.first_bin + len(band.weights) - 1 for band in self.mel_bands)
         if not self.hop <= len(self.window) <= self.fft_size or last_bin > self.fft_size // 2:
             raise InputError("the front end needs hop <= window <= FFT, and bands within the FFT")
-        sizes = {len(self.dct) or len(self.mel_bands), len(self.mean), len(self.deviation)}
-        if len(sizes) > 1 or any(len(row) != len(self.mel_bands) for row in self.dct):
+        size = (len(self.dct) or len(self.mel_bands)) * (1 + len(self.deltas))
+        fits = size == len(self.mean) == len(self.deviation) and not size % (self.utterance_groups or 1)
+        odd = all(len(taps) % 2 for taps in self.deltas)
+        if not (fits and odd) or any(len(row) != len(self.mel_bands) for row in self.dct):
             raise InputError("the front end's tables disagree on the number of features")
 
     @property
@@ -59,6 +68,13 @@ class FrontEnd:
     @property
     def frame_seconds(self) -> float:
         return self.hop / self.sample_rate
+
+    @property
+    def needs_whole_utterance(self) -> bool:
+        return bool(self.top_db or self.deltas or self.utterance_groups)
+
+    def padded(self, samples: Samples) -> Samples:
+        return np.pad(samples, self.padding) if self.padding else samples
 
     def frame_count(self, samples: int) -> int:
         return max((samples - len(self.window)) // self.hop + 1, 0)
@@ -82,9 +98,24 @@ class FrontEnd:
 
     def from_energies(self, energies: NDArray[np.floating]) -> Frames:
         tables = self._tables
-        values = np.log(energies.astype(np.float64) + self.floor)
+        if not len(energies):
+            return np.zeros((0, self.size), np.float32)
+        values = energies.astype(np.float64)
+        if self.decibels:
+            values = 10 * np.log10(np.maximum(values, self.floor))
+        else:
+            values = np.log(values + self.floor)
+        if self.top_db:
+            values = np.maximum(values, values.max() - self.top_db)
         if self.dct:
             values = np.einsum("tb,cb->tc", values, tables["dct"])
+        if self.deltas:
+            values = np.hstack([values, *(_filtered(values, taps) for taps in self.deltas)])
+        if self.utterance_groups:
+            groups = values.reshape(len(values), self.utterance_groups, -1)
+            groups = groups - groups.mean(axis=(0, 2), keepdims=True)
+            spread = np.maximum(groups.std(axis=(0, 2), keepdims=True), LEAST_DEVIATION)
+            values = (groups / spread).reshape(values.shape)
         return ((values - tables["mean"]) / tables["deviation"]).astype(np.float32)
 
     def resample(self, samples: Samples, sample_rate: float) -> Samples:
@@ -106,13 +137,25 @@ class FrontEnd:
         }
 
 
+def _filtered(values: NDArray[np.float64], taps: tuple[float, ...]) -> NDArray[np.float64]:
+    """As librosa's delta: frames too near an end take the value of the nearest whole window."""
+    frames, half = len(values), len(taps) // 2
+    values = np.pad(values, [(0, max(len(taps) - frames, 0)), (0, 0)], "edge")
+    windows = np.lib.stride_tricks.sliding_window_view(values, len(taps), axis=0)
+    return np.pad(np.einsum("tcw,w->tc", windows, taps), [(half, half), (0, 0)], "edge")[:frames]
+
+
 class FeatureStream:
-    """Features of audio that arrives in chunks of any size, at any sample rate."""
+    """Features of audio that arrives in chunks of any size, at any sample rate.
+
+    A front end that needs the whole utterance gives them all with the last chunk.
+    """
 
     def __init__(self, front_end: FrontEnd, sample_rate: float) -> None:
         check_sample_rate(sample_rate)
         self.front_end = front_end
-        self._pending = np.zeros(0, np.float32)
+        self._pending = np.zeros(front_end.padding, np.float32)
+        self._held: list[Frames] = []
         self._resampler = None
         if sample_rate != front_end.sample_rate:
             self._resampler = soxr.ResampleStream(sample_rate, front_end.sample_rate, 1)
@@ -121,9 +164,13 @@ class FeatureStream:
         mono = to_mono_float(samples)
         if self._resampler:
             mono = self._resampler.resample_chunk(mono, last)
-        pending = np.concatenate([self._pending, mono])
+        ending = np.zeros(self.front_end.padding if last else 0, np.float32)
+        pending = np.concatenate([self._pending, mono, ending])
         energies = self.front_end.energies(pending)
         self._pending = pending[len(energies) * self.front_end.hop :]
+        if self.front_end.needs_whole_utterance:
+            self._held.append(energies)
+            energies = np.concatenate(self._held) if last else energies[:0]
         return self.front_end.from_energies(energies)
 
 

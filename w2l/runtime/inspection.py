@@ -52,7 +52,7 @@ def inspect(file: ModelFile) -> Inspection:
             continue
         frames_per_second /= getattr(operator.builtinOptions, "strideW", 1)
         output, weighted = graph.tensors[operator.outputs[0]], {}
-        if op != "ADD":
+        if len(operator.inputs) == 3:
             weights, bias = (graph.tensors[index] for index in operator.inputs[1:])
             weighted = {
                 "weight_dtype": _dtype(weights),
@@ -86,6 +86,8 @@ def _dtype(tensor: Any) -> str:
 
 
 def _range(tensor: Any, narrow: bool = False) -> tuple[float, float]:
+    if _dtype(tensor) == "float32":
+        return 0.0, 0.0
     first, last = CODES[_dtype(tensor).upper()]
     scale, zero = float(tensor.quantization.scale.max()), int(tensor.quantization.zeroPoint[0])
     return scale * (first + narrow - zero), scale * (last - zero)

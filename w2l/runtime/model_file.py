@@ -1,6 +1,5 @@
 """A w2l `.tflite` file: a TFLite flatbuffer with one metadata entry. See docs/porting.md."""
 
-import dataclasses
 import json
 import struct
 from dataclasses import dataclass
@@ -11,36 +10,50 @@ from ai_edge_litert import schema_py_generated as tflite
 
 from w2l.assets import asset
 from w2l.errors import InputError
+from w2l.runtime import checksum
 from w2l.runtime.alphabet import Alphabet
 from w2l.runtime.features import FrontEnd
-from w2l.schema import Between, parse
+from w2l.runtime.settings import BeamSettings
+from w2l.schema import Between, added, parse, to_fields, version_needed
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # the newest; a file gets the oldest that can describe it
+SETTINGS_NAME = b"w2l_decoder"
 METADATA_NAME = b"w2l"
 MAX_METADATA_BYTES = 4_000_000
-SHIPPED_MODELS = ("an4", "an4_stream")
-COMPUTING_OPS = {"CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "ADD"}
+SHIPPED_MODELS = ("english", "an4", "an4_stream", "an4_micro")
+COMPUTING_OPS = {"CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "ADD", "LEAKY_RELU"}
 
 
 @dataclass(frozen=True)
 class Metadata:
     """What a client needs besides the network. Frames here are input frames."""
 
-    scheme: str  # u8, int8 or w4
+    scheme: str  # u8, int8, w4 or float
     alphabet: Annotated[str, Between(1, 20_000)]  # the classes, without the blank that comes last
     front_end: FrontEnd
     stride: Annotated[int, Between(1, 64)]  # input frames for each output frame
     look_ahead: Annotated[int, Between(0, 1_000)]  # the output's delay, and the frames to flush
     receptive_field: Annotated[int, Between(1, 20_000)]  # frames that one output depends on
     chunk_frames: Annotated[int, Between(1, 3_000)] | None = None  # set when shapes are static
+    causal: bool = added(True)  # otherwise an output may depend on any input, even a later one
+    trim: Annotated[int, Between(0, 20_000)] = added(0)  # frames that unpadded layers use up
+    blank: Annotated[int, Between(0, 20_000)] | None = added(None)  # its class, if not the last
 
     def __post_init__(self) -> None:
         Alphabet(self.alphabet)
         if (self.chunk_frames or 0) % self.stride:
             raise InputError("chunk_frames must be a multiple of stride")
+        if (self.blank or 0) > len(self.alphabet):
+            raise InputError("blank must be one of the classes")
+
+    @property
+    def why_it_cannot_stream(self) -> str | None:
+        if self.front_end.needs_whole_utterance:
+            return "its features depend on the whole utterance"
+        return None if self.causal else "its convolutions are not all causal"
 
     def to_json(self) -> bytes:
-        fields = {"format_version": FORMAT_VERSION} | dataclasses.asdict(self)
+        fields = {"format_version": version_needed(self)} | to_fields(self)
         return json.dumps(fields, separators=(",", ":")).encode()
 
     @classmethod
@@ -74,10 +87,22 @@ class ModelFile:
     content: bytes
     metadata: Metadata
     name: str  # for messages
+    beam: BeamSettings = BeamSettings()  # the search settings that suit this model
 
     @classmethod
     def parse(cls, content: bytes, name: str = "the model") -> "ModelFile":
-        return cls(content, Metadata.from_json(_find_metadata(content)), name)
+        if not checksum.is_intact(content):
+            raise InputError(
+                "its checksum is wrong, so it is truncated, damaged or edited; copy it again"
+            )
+        entries = _metadata_entries(content)
+        if METADATA_NAME not in entries:
+            raise InputError(
+                "a TFLite model, but without w2l's metadata; use one from `w2l export`, or give "
+                "export_model the alphabet and the front end"
+            )
+        beam = BeamSettings.from_json(entries.get(SETTINGS_NAME, b"{}"))
+        return cls(content, Metadata.from_json(entries[METADATA_NAME]), name, beam)
 
     @classmethod
     def read(cls, model: str | Path) -> "ModelFile":
@@ -94,21 +119,22 @@ class ModelFile:
             return cls.parse(content, str(model))
         except OSError as error:
             raise InputError(
-                f"{model}: {error.strerror}; pass a .tflite file from `w2l export`, or an4"
+                f"{model}: {error.strerror}; pass a .tflite file from `w2l export`, english or an4"
             ) from error
         except InputError as error:
             raise InputError(f"{model}: {error}") from error
 
 
-def _find_metadata(content: bytes) -> bytes:
+def _metadata_entries(content: bytes) -> dict[bytes, bytes]:
     try:
         model = tflite.Model.GetRootAs(content, 0)
-        for entry in map(model.Metadata, range(model.MetadataLength())):
-            if entry.Name() == METADATA_NAME:
-                return bytes(model.Buffers(entry.Buffer()).DataAsNumpy().tobytes())
+        return {
+            entry.Name(): model.Buffers(entry.Buffer()).DataAsNumpy().tobytes()
+            for entry in map(model.Metadata, range(model.MetadataLength()))
+            if entry.Name() in (METADATA_NAME, SETTINGS_NAME)
+        }
     except (struct.error, ValueError, TypeError, IndexError, AttributeError) as error:
         raise InputError("the file is truncated or damaged; copy it again") from error
-    raise InputError("a TFLite model, but without w2l's metadata; use one from `w2l export`")
 
 
 def unpack(content: bytes) -> Any:

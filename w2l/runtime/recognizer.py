@@ -1,6 +1,6 @@
 """Audio in, words out, from a model file alone."""
 
-from dataclasses import dataclass
+import itertools
 from pathlib import Path
 
 import numpy as np
@@ -9,56 +9,68 @@ from numpy.typing import ArrayLike
 from w2l.errors import InputError
 from w2l.runtime.alphabet import Alphabet
 from w2l.runtime.audio import BLOCK_SECONDS, AudioFile, Seconds, to_mono_float
-from w2l.runtime.beam_search import BeamDecoder, BeamSettings
+from w2l.runtime.beam_search import BeamDecoder
 from w2l.runtime.decoding import Decoder, GreedyDecoder, Spelling
 from w2l.runtime.features import FeatureStream, Frames, with_flush
 from w2l.runtime.lexicon import load_lexicon
+from w2l.runtime.lists import Lines
 from w2l.runtime.model_file import ModelFile
 from w2l.runtime.network import Network
+from w2l.runtime.pauses import Segmenter
+from w2l.runtime.phrases import PhraseDecoder, Phrases
+from w2l.runtime.settings import STRICTNESS, BeamSettings, Pauses
+from w2l.runtime.transcript import Segment, Transcript, Word
 
-
-@dataclass(frozen=True)
-class Word:
-    word: str
-    start: Seconds
-    end: Seconds
-    confidence: float  # 0 to 1: the geometric mean of its letters' probabilities
-
-
-@dataclass(frozen=True)
-class Transcript:
-    words: tuple[Word, ...]
-
-    @property
-    def text(self) -> str:
-        return " ".join(word.word for word in self.words)
+MAX_WHOLE_SECONDS = 600  # for a model that cannot stream, and so holds all its input at once
+# CTC marks a letter at one moment, so a word's sound starts before its first and outlasts its last.
+BEFORE_FIRST_LETTER, AFTER_LAST_LETTER = 0.0, 0.0  # seconds
 
 
 class Recognizer:
-    """A loaded model. Its streams are independent, but use it from one thread at a time.
+    """A loaded model. Its streams are independent, and each may be in a thread of its own.
 
     Args:
-        model: a `.tflite` file from `w2l export`, or "an4" or "an4_stream".
-        words: a file with a word on each line. The search is held to them.
-        lm: an ARPA language model. Without `words`, its vocabulary is the word list.
-        beam: settings for the search that `words` or `lm` turns on. Otherwise decoding is greedy.
+        model: a `.tflite` file from `w2l export`, or a shipped one, such as "english".
+        words: a list of words, or a file with one on each line. The search is held to them.
+        lm: an ARPA language model, or "english". Without `words`, its vocabulary is the word list.
+        beam: settings for the search that `words` or `lm` turns on, in place of the file's own.
         threads: for the network.
+        phrases: a list or a file of commands. Each utterance is then one of them, or nothing.
+        strictness: 0 to 1, for `phrases`. Higher misses more commands, and imagines fewer.
+        pauses: how long a silence ends a word, and a segment.
     """
 
     def __init__(
         self,
         model: str | Path | ModelFile,
-        words: str | Path | None = None,
+        words: Lines | None = None,
         lm: str | Path | None = None,
         beam: BeamSettings | None = None,
         threads: int = 1,
+        phrases: Lines | None = None,
+        strictness: float = STRICTNESS,
+        pauses: Pauses | None = None,
     ) -> None:
         self.file = model if isinstance(model, ModelFile) else ModelFile.read(model)
         self.metadata = self.file.metadata
         self.alphabet = Alphabet(self.metadata.alphabet)
         self.network = Network(self.file, threads)
-        self.lexicon = load_lexicon(self.alphabet, words, lm) if words or lm else None
-        self.beam = beam or BeamSettings()
+        words, lm = (None if given == "" else given for given in (words, lm))  # type: ignore[assignment]
+        searching = words is not None or lm is not None
+        self.lexicon = load_lexicon(self.alphabet, words, lm) if searching else None
+        self.beam, self.pauses = beam or self.file.beam, pauses or Pauses()
+        if not 0 <= strictness <= 1:
+            raise InputError("the strictness must be between 0 and 1; correct it")
+        self.strictness = strictness
+        self.phrases: Phrases | None = None
+        if phrases is not None:
+            self.set_phrases(phrases)
+
+    def set_phrases(self, phrases: Lines) -> None:
+        """Listen for these from now on, in streams that are already running too."""
+        if self.lexicon:
+            raise InputError("phrases replace a word list and a language model; pass one kind only")
+        self.phrases = Phrases(phrases, self.alphabet)
 
     def features(self, samples: ArrayLike, sample_rate: float) -> Frames:
         """[frames, features] as the network is fed them, with the flush frames at the end."""
@@ -73,16 +85,26 @@ class Recognizer:
         network = self.network
         return network.dequantize(network.session().feed(network.quantize(frames), last=True))
 
-    def decoder(self) -> Decoder:
-        if self.lexicon is None:
-            return GreedyDecoder(self.alphabet)
-        return BeamDecoder(self.alphabet, self.lexicon, self.beam)
+    def decoder(self) -> Segmenter:
+        frame_seconds = self.metadata.stride * self.metadata.front_end.frame_seconds
+        return Segmenter(self.alphabet, self._segment_decoder, self.pauses, frame_seconds)
+
+    def _segment_decoder(self) -> Decoder:
+        if first := self.phrases:
+            return PhraseDecoder(lambda: (self.phrases or first, self.strictness))
+        if self.lexicon:
+            return BeamDecoder(self.alphabet, self.lexicon, self.beam)
+        return GreedyDecoder(self.alphabet)
 
     def stream(self, sample_rate: float) -> "Stream":
+        if reason := self.metadata.why_it_cannot_stream:
+            raise InputError(
+                f"{self.file.name} cannot stream, since {reason}; give it whole recordings"
+            )
         return Stream(self, sample_rate)
 
     def transcribe(self, samples: ArrayLike, sample_rate: float) -> Transcript:
-        stream, mono = self.stream(sample_rate), to_mono_float(samples)
+        stream, mono = Stream(self, sample_rate), to_mono_float(samples)
         block = int(BLOCK_SECONDS * sample_rate)
         while len(mono) > block:
             stream.feed(mono[:block])
@@ -94,14 +116,14 @@ class Recognizer:
     ) -> Transcript:
         """Reads block by block, so memory does not grow with the length of the file."""
         with AudioFile(path) as audio:
-            stream = self.stream(audio.sample_rate)
+            stream = Stream(self, audio.sample_rate)
             for block in audio.blocks(offset, duration):
                 stream.feed(block)
         return stream.finish()
 
 
 class Stream:
-    """One utterance that arrives in chunks. The result does not depend on where they are cut."""
+    """Audio that arrives in chunks. The result does not depend on where they are cut."""
 
     def __init__(self, recognizer: Recognizer, sample_rate: float) -> None:
         self._metadata = recognizer.metadata
@@ -110,6 +132,7 @@ class Stream:
         self._session = self._network.session()
         self._decoder = recognizer.decoder()
         self._frames = 0
+        self._room = MAX_WHOLE_SECONDS * sample_rate if self._metadata.why_it_cannot_stream else np.inf
         self._heard_sound = False
         self._finished = False
 
@@ -121,12 +144,21 @@ class Stream:
         """End the audio, and return the remaining logits."""
         return self._advance(samples, last=True)
 
+    def finals(self) -> list[Segment]:
+        """The segments that ended since the last call. The stream then forgets them."""
+        ended, self._decoder.ended = self._decoder.ended, []
+        return list(self._transcript(ended).segments)
+
     def partial(self, latest: int | None = None) -> Transcript:
-        """The words so far, or only the `latest` so many. The last few may still change."""
-        if not (self._frames and self._heard_sound):
-            return Transcript(())
-        spellings = self._decoder.words(final=self._finished)
-        return Transcript(tuple(map(self._timed, spellings[-(latest or 0) :])))
+        """The words that `finals` has not taken, or only the `latest` so many of them. The last
+        few may still change."""
+        segments, room = [], latest or np.inf
+        for words in itertools.chain([self._decoder.open_words()], reversed(self._decoder.ended)):
+            if room <= 0:
+                break
+            segments.append(words[-int(min(room, len(words))) :])
+            room -= len(words)
+        return self._transcript(segments[::-1])
 
     def finish(self, samples: ArrayLike = ()) -> Transcript:
         """End the audio, with a last chunk if there is one, and return the transcript."""
@@ -137,8 +169,15 @@ class Stream:
     def _advance(self, samples: ArrayLike, last: bool) -> Frames:
         if self._finished:
             raise InputError("this stream is finished; start another with Recognizer.stream()")
+        samples = to_mono_float(samples)
+        self._room -= len(samples)
+        if self._room < 0:
+            raise InputError(
+                f"this model takes at most {MAX_WHOLE_SECONDS} s at once, since "
+                f"{self._metadata.why_it_cannot_stream}; cut the recording at its pauses"
+            )
         features = self._features.feed(samples, last)
-        self._heard_sound = self._heard_sound or bool(np.any(samples))
+        self._heard_sound = self._heard_sound or bool(samples.any())
         self._frames += len(features)
         self._finished = last
         if last:
@@ -146,12 +185,27 @@ class Stream:
         network = self._network
         logits = network.dequantize(self._session.feed(network.quantize(features), last))
         self._decoder.feed(logits)
+        if last:
+            self._decoder.end_segment()
         return logits
 
-    def _timed(self, spelling: Spelling) -> Word:
-        stride, delay = self._metadata.stride, self._metadata.look_ahead
-        start = min(max(spelling.first_frame * stride - delay, 0), self._frames - 1)
-        end = min(max((spelling.last_frame + 1) * stride - delay, start + 1), self._frames)
-        step = self._metadata.front_end.frame_seconds
-        confidence = round(spelling.confidence, 3)
-        return Word(spelling.word, round(start * step, 3), round(end * step, 3), confidence)
+    def _transcript(self, segments: list[list[Spelling]]) -> Transcript:
+        if not (self._frames and self._heard_sound):
+            return Transcript(())
+        timed = tuple(Segment.of(self._timed(words)) for words in segments if words)
+        return Transcript(tuple(word for segment in timed for word in segment.words), timed)
+
+    def _timed(self, spellings: list[Spelling]) -> tuple[Word, ...]:
+        metadata, step = self._metadata, self._metadata.front_end.frame_seconds
+        limit = self._frames * step
+
+        def clock(frame: int) -> Seconds:
+            return (frame * metadata.stride - metadata.look_ahead + metadata.trim / 2) * step
+
+        starts = [clock(word.first_frame) - BEFORE_FIRST_LETTER for word in spellings]
+        starts = [min(max(start, 0), limit - step) for start in starts]
+        words = []
+        for word, start, due in zip(spellings, starts, [*starts[1:], limit], strict=True):
+            end = max(min(clock(word.last_frame + 1) + AFTER_LAST_LETTER, due), start + step)
+            words.append(Word(word.word, round(start, 3), round(end, 3), round(word.confidence, 3)))
+        return tuple(words)

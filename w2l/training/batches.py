@@ -9,12 +9,12 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from w2l.config import RunConfig
+from w2l.model.front_ends import band_centres_hz
 from w2l.runs.archives import Blueprint
 from w2l.runtime.alphabet import Alphabet, frames_needed
 from w2l.runtime.features import Frames
 from w2l.training.augment import Augmenter, Rng, stretch
 from w2l.training.dataset import Dataset, EnergyStore, Example
-from w2l.training.tables import band_centres_hz
 
 WORTH_A_BUCKET = 0.4  # the share of an epoch that one more shape, and its compiling, must save
 JOIN_TRIES = 6
@@ -141,7 +141,7 @@ class Batches:
         energies = self._dataset.store.read(example, int(rng.integers(len(example.versions))))
         energies = self._augmenter.retime(energies, rng)
         # Speeding up must not leave fewer frames than the text needs.
-        needed = frames_needed(example.text) * self._stride
+        needed = frames_needed(example.text) * self._stride + self._blueprint.model.trim
         return stretch(energies, needed) if len(energies) < needed else energies
 
     def dev(self) -> Iterator[tuple[Batch, list[str]]]:
@@ -173,7 +173,8 @@ def evaluation_batches(
     examples = sorted(examples, key=lambda example: example.frames, reverse=True)
     while examples:
         seconds = (examples[0].frames + blueprint.model.look_ahead) * front_end.frame_seconds
-        count = max(int(batch_seconds / seconds), 1)
+        # A user's model may look ahead, into the padding that a batch would give it.
+        count = 1 if blueprint.architecture else max(int(batch_seconds / seconds), 1)
         part, examples = examples[:count], examples[count:]
         rows = [(front_end.from_energies(store.read(example)), example.text) for example in part]
         yield _pad(rows, part[0].frames, blueprint), [example.text for example in part]

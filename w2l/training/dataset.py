@@ -47,7 +47,7 @@ class EnergyStore:
             versions: list[tuple[int, int]] = []
             for speed in (1.0, *speeds):
                 samples = self._front_end.resample(clip.samples, clip.sample_rate * speed)
-                energies = self._front_end.energies(samples)
+                energies = self._front_end.energies(self._front_end.padded(samples))
                 if len(energies) or not versions:
                     versions.append((self._file.tell(), len(energies)))
                     self._file.write(energies.tobytes())

@@ -11,7 +11,7 @@ from w2l.runs.archives import Blueprint
 from w2l.runtime.alphabet import Alphabet
 from w2l.runtime.decoding import greedy_text
 from w2l.training.batches import Batch
-from w2l.training.losses import ctc_loss
+from w2l.training.losses import ctc_loss, output_frames
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ def evaluate(
     references, hypotheses, loss = [], [], 0.0
     for batch, texts in batches:
         logits = np.asarray(infer(batch.features))
-        rows = zip(logits, -(-batch.frames // blueprint.model.stride), strict=True)
+        rows = zip(logits, output_frames(batch.frames, blueprint.model), strict=True)
         hypotheses += [greedy_text(row[:length], alphabet) for row, length in rows]
         references += texts
         loss += float(ctc_loss(logits, batch, blueprint.model))

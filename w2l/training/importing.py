@@ -1,26 +1,53 @@
-"""Weights that were trained elsewhere, as named arrays in an `.npz` file. See docs/training.md."""
+"""Weights that were trained elsewhere, as a Keras file or as named arrays in an `.npz` file."""
 
 import dataclasses
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
-from w2l.config import DERIVED_ALPHABET, RunConfig
+from w2l.config import DERIVED_ALPHABET, ModelConfig, RunConfig
 from w2l.errors import InputError
+from w2l.model.front_ends import build_front_end
+from w2l.model.keras_files import architecture_of, load_stock_model
+from w2l.model.stock import StockSpeech, rebuilt
 from w2l.model.weights import folded_weights
 from w2l.quant import Mode
 from w2l.runs.archives import Arrays, Blueprint, FloatModel
 from w2l.runs.models import model_from
-from w2l.training import tables
+from w2l.runtime.features import Frames
 
 STATISTICS = ("features/mean", "features/deviation")
 
 
-def from_named_arrays(arrays: Arrays, config: RunConfig, path: Path) -> FloatModel:
-    """`config` says what the arrays mean: its model, features and alphabet."""
+def _check_alphabet_is_given(config: RunConfig, path: Path) -> None:
     if config.data.alphabet == DERIVED_ALPHABET:
         raise InputError(f"{path} does not say what its classes are; list them in data.alphabet")
-    front_end = tables.build_front_end(config.features)
+
+
+def from_keras_file(path: Path, config: RunConfig, clips: Sequence[Frames] = ()) -> FloatModel:
+    """`config` gives the features and the alphabet. With `clips`, channels are evened out too."""
+    _check_alphabet_is_given(config, path)
+    stock, front_end = load_stock_model(path), build_front_end(config.features)
+    alphabet = config.data.alphabet
+    try:
+        network = rebuilt(stock, config.quant, clips)
+        model = StockSpeech.around(network, len(alphabet) + 1, config.data.blank)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+    if model.feature_count != front_end.size:
+        raise InputError(
+            f"{path} takes {model.feature_count} features, and the front end gives "
+            f"{front_end.size}; pass the one that it was trained on, such as features=librosa_mfcc"
+        )
+    blueprint = Blueprint(model.config, config.features, front_end, alphabet, architecture_of(stock))
+    return FloatModel(blueprint, folded_weights(model))
+
+
+def from_named_arrays(arrays: Arrays, config: RunConfig, path: Path) -> FloatModel:
+    """`config` says what the arrays mean: its model, features and alphabet."""
+    _check_alphabet_is_given(config, path)
+    front_end = build_front_end(config.features)
     blueprint = Blueprint(config.model, config.features, front_end, config.data.alphabet)
     template = folded_weights(model_from(blueprint, config.quant, Mode.FLOAT))
     shapes = {name: value.shape for name, value in template.items()}
@@ -57,6 +84,7 @@ def from_named_arrays(arrays: Arrays, config: RunConfig, path: Path) -> FloatMod
 
 def _taps(config: RunConfig) -> dict[str, int]:
     """The kernel size of each layer that looks over time."""
+    assert isinstance(config.model, ModelConfig)
     return {
         f"block{number:02}_{'depthwise' if block.separable or block.expand else 'conv'}": block.kernel
         for number, block in enumerate(config.model.unrolled, 1)

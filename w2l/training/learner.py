@@ -8,13 +8,13 @@ import keras
 import tensorflow as tf
 
 from w2l.config import RunConfig
-from w2l.model.wav2letter import Wav2Letter
+from w2l.model.stock import SpeechModel
 from w2l.model.weights import for_any_shape
-from w2l.quant.fake_quant_layer import RANGE_NAMES
+from w2l.quant.optimizer import is_range
 from w2l.quant.ranges import sum_over_replicas
 from w2l.runs.models import named_variables
 from w2l.training.batches import Batch
-from w2l.training.losses import ctc_loss, distillation_loss
+from w2l.training.losses import ctc_loss, distillation_loss, output_frames
 
 _graph = functools.partial(tf.function, autograph=False)  # no Python here branches on a tensor
 
@@ -31,10 +31,10 @@ class Learner:
 
     def __init__(
         self,
-        model: Wav2Letter,
+        model: SpeechModel,
         optimizer: keras.optimizers.Optimizer,
         config: RunConfig,
-        teacher: Wav2Letter | None = None,
+        teacher: SpeechModel | None = None,
     ) -> None:
         self.model, self.optimizer = model, optimizer
         self._teacher, self._distill = teacher, config.quant.distill
@@ -44,7 +44,7 @@ class Learner:
         self._trained = {
             name: variable
             for name, variable in named_variables(model).items()
-            if variable.trainable and (self.quantized or variable.name not in RANGE_NAMES)
+            if variable.trainable and (self.quantized or not is_range(variable))
         }
         optimizer.build(list(self._trained.values()))
 
@@ -72,7 +72,7 @@ class Learner:
             for variable, value in zip(self.model.non_trainable_weights, statistics, strict=True):
                 variable.assign(value)
         named = zip(self._trained, gradients, strict=True)
-        ranges = {name: gradient for name, gradient in named if name.endswith(RANGE_NAMES)}
+        ranges = {name: gradient for name, gradient in named if is_range(self._trained[name])}
         return Update(float(loss), bool(finite), ranges)
 
     def _network(self, features: tf.Tensor, valid: tf.Tensor) -> tuple[tf.Tensor, ...]:
@@ -87,7 +87,8 @@ class Learner:
             logits, local_terms, teacher = self._forward(batch.features, batch.valid)
             objective = loss = ctc_loss(logits, batch, self.model.config) / letters
             if self._teacher:
-                valid = batch.valid[:, :: self.model.config.stride]
+                frames = output_frames(batch.frames, self.model.config)
+                valid = tf.sequence_mask(frames, tf.shape(logits)[1])
                 objective += self._distill * (
                     distillation_loss(logits, teacher, valid) / letters - loss
                 )

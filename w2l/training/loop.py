@@ -1,6 +1,7 @@
 """The training loop: a float warm-up, then quantized steps, from wherever the run stands."""
 
 import functools
+import logging
 import threading
 from dataclasses import dataclass
 
@@ -9,8 +10,8 @@ import tensorflow as tf
 
 from w2l.config import RunConfig
 from w2l.errors import InputError
-from w2l.model.wav2letter import Wav2Letter
-from w2l.model.weights import assign_weights, folded_weights
+from w2l.model.stock import SpeechModel
+from w2l.model.weights import assign_weights, folded_weights, for_any_shape
 from w2l.quant import Mode, calibrate, quantizers
 from w2l.runs import range_history
 from w2l.runs.archives import Blueprint, FloatModel
@@ -23,6 +24,9 @@ from w2l.training.optimizers import float_optimizer, quantized_optimizer
 from w2l.training.recorder import Recorder
 
 MAX_BAD_STEPS_IN_A_ROW = 20
+HOPELESS_CER = 0.5
+
+log = logging.getLogger(__name__)
 
 
 class Stopped(KeyboardInterrupt):
@@ -48,6 +52,8 @@ class Loop:
         if checkpoint:
             self.step, self.skipped_steps = checkpoint.step, checkpoint.skipped_steps
             self.dev_wer = checkpoint.dev_wer
+        elif start and self.recorder:
+            self._score_start(start, self.recorder)
         if checkpoint and checkpoint.quantized:
             has_float = self.folder.float_weights.exists()
             learner = self._quantized(
@@ -67,6 +73,18 @@ class Loop:
                 self.recorder.ranges(self.step, learner, self.batches.at(self.step))
                 self._save(learner)
         self._train(learner, self.config.train.steps)
+
+    def _score_start(self, start: FloatModel, recorder: Recorder) -> None:
+        infer = for_any_shape(model_with(start, self.config.quant, Mode.FLOAT))
+        result = evaluate(infer, self.batches.dev(), self.blueprint)
+        recorder.start(result)
+        if result.score.cer > HOPELESS_CER:
+            log.warning(
+                "the starting model gets %.0f%% of the dev letters wrong, and hears %r as %r. "
+                "Unless this speech is new to it, check features=, the order of data.alphabet, "
+                "and data.blank.",
+                *(100 * result.score.cer, *(text[:40] for text in result.transcripts[-1])),
+            )
 
     def _warm_up(self, start: FloatModel | None, checkpoint: Checkpoint | None) -> FloatModel:
         with self.strategy.scope():
@@ -90,7 +108,7 @@ class Loop:
             assign_weights(model, start.weights)
         return learner
 
-    def _start_ranges(self, model: Wav2Letter) -> None:
+    def _start_ranges(self, model: SpeechModel) -> None:
         if self.config.quant.init == "calibrate":
             batch = self.batches.at(self.step)
             calibrate(model, batch.features, valid=batch.valid)

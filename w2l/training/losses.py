@@ -1,12 +1,18 @@
 """What training minimises. Each loss is a sum over the batch."""
 
+from typing import Any
+
 import tensorflow as tf
 
-from w2l.config import ModelConfig
+from w2l.config import ModelConfig, StockModel
 from w2l.training.batches import Batch
 
 
-def ctc_loss(logits: tf.Tensor, batch: Batch, model: ModelConfig) -> tf.Tensor:
+def output_frames(frames: Any, model: ModelConfig | StockModel) -> Any:
+    return -((model.trim - frames) // model.stride)
+
+
+def ctc_loss(logits: tf.Tensor, batch: Batch, model: ModelConfig | StockModel) -> tf.Tensor:
     """CTC with the text delayed by the look-ahead, and only blanks before it.
 
     Left free, a causal network guesses the first word in those frames before it has heard it,
@@ -19,7 +25,7 @@ def ctc_loss(logits: tf.Tensor, batch: Batch, model: ModelConfig) -> tf.Tensor:
     places = tf.where(batch.labels >= 0)
     shape = tf.shape(batch.labels, tf.int64)
     labels = tf.SparseTensor(places, tf.gather_nd(batch.labels, places), shape)
-    frames = -(-batch.frames // model.stride) - delay
+    frames = output_frames(batch.frames, model) - delay
     losses = tf.compat.v1.nn.ctc_loss(labels, logits[:, delay:], frames, time_major=False)
     return tf.reduce_sum(losses) - tf.reduce_sum(blanks)
 

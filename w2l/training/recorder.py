@@ -93,11 +93,21 @@ class Recorder:
         fits = self._board.ranges(step, learner.model, seen)
         range_history.append(self.folder.ranges_csv, step, fits)
 
-    def dev(self, step: int, learner: Learner, result: DevResult) -> None:
+    def _scores(self, step: int, result: DevResult) -> tuple[float, float]:
         wer, cer = result.score.wer, result.score.cer
         self._board.scalars(step, {"dev/loss": result.loss, "dev/wer": wer, "dev/cer": cer})
         samples = result.transcripts[:: -(-len(result.transcripts) // SAMPLE_TRANSCRIPTS)]
         self._board.table(step, "dev/transcripts", ("said", "heard"), samples)
+        return wer, cer
+
+    def start(self, result: DevResult) -> None:
+        wer, cer = self._scores(0, result)
+        log.info(
+            "Start (float): dev WER %.1f%%, CER %.1f%%, loss %.3f.", 100 * wer, 100 * cer, result.loss
+        )
+
+    def dev(self, step: int, learner: Learner, result: DevResult) -> None:
+        wer, cer = self._scores(step, result)
         pace = (time.monotonic() - self._started) / max(step - self._first_step, 1)
         left = timedelta(seconds=round(pace * (self._steps - step)))
         log.info(

@@ -11,21 +11,24 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-from w2l.config import RunConfig
+from w2l.config import KERAS_SUFFIXES, RunConfig
 from w2l.corpus.checking import choose_alphabet
 from w2l.corpus.folders import Splits
 from w2l.corpus.reading import locate
 from w2l.corpus.splitting import choose_splits
 from w2l.errors import InputError
+from w2l.model.front_ends import build_front_end, normalised
 from w2l.model.weights import with_new_alphabet
 from w2l.runs.archives import Blueprint, FloatModel, read_arrays
 from w2l.runs.folder import RunFolder, RunInfo, read_float_model
-from w2l.training import allocator, distribution, tables
+from w2l.training import allocator, distribution
 from w2l.training.batches import Batches
 from w2l.training.dataset import Dataset, prepare
-from w2l.training.importing import from_named_arrays
+from w2l.training.importing import from_keras_file, from_named_arrays
 from w2l.training.loop import Loop
 from w2l.training.recorder import Recorder
+
+EVENING_CLIPS = 24  # enough to see how large each channel of a Keras model gets
 
 log = logging.getLogger(__name__)
 
@@ -71,13 +74,10 @@ def train(config: RunConfig) -> float | None:
             (step, info.data_digest, config.seed, config.model, config.quant, config.train)
         )
         distribution.check_agreement(strategy, zlib.crc32(fingerprint.encode()) % 2**24)
+        if start:
+            start = _fitted_to_data(start, config, dataset, info.blueprint)
         if chief:
             folder.write_setup(config, info)
-        if start:
-            weights = with_new_alphabet(
-                start.weights, start.blueprint.alphabet, info.blueprint.alphabet
-            )
-            start = FloatModel(info.blueprint, weights)
 
         recorder = stack.enter_context(Recorder(folder, config, step)) if chief else None
         batches = Batches(dataset, info.blueprint, config, strategy.num_replicas_in_sync)
@@ -101,10 +101,37 @@ def _with_absolute_paths(config: RunConfig) -> RunConfig:
     return dataclasses.replace(config, data=dataclasses.replace(config.data, **paths))  # type: ignore[arg-type]
 
 
+def _is_keras_file(config: RunConfig) -> bool:
+    return (config.init_from or "").lower().endswith(KERAS_SUFFIXES)
+
+
+def _fitted_to_data(
+    start: FloatModel, config: RunConfig, dataset: Dataset, blueprint: Blueprint
+) -> FloatModel:
+    if _is_keras_file(config):
+        examples = dataset.train[:: -(-len(dataset.train) // EVENING_CLIPS)]
+        clips = [blueprint.front_end.from_energies(dataset.store.read(each)) for each in examples]
+        start = from_keras_file(Path(config.init_from or "").expanduser(), config, clips)
+    if blueprint.architecture and start.blueprint.alphabet != blueprint.alphabet:
+        raise InputError(f"a Keras model keeps its classes; pass 'data.alphabet={start.blueprint.alphabet}'")
+    weights = with_new_alphabet(start.weights, start.blueprint.alphabet, blueprint.alphabet)
+    return FloatModel(blueprint, weights)
+
+
 def _adopt_start(config: RunConfig) -> tuple[RunConfig, FloatModel | None]:
+    if config.data.blank is not None and not _is_keras_file(config):
+        raise InputError("data.blank describes a Keras file; pass init_from=MODEL.keras, or drop it")
+    if config.quant.distill and not (config.init_from or config.train.float_steps):
+        raise InputError(
+            "quant.distill needs a float model to learn from; pass init_from=, or set "
+            "train.float_steps above 0, or quant.distill=0"
+        )
     if not config.init_from:
         return config, None
     path = Path(config.init_from).expanduser()
+    if _is_keras_file(config):
+        start = from_keras_file(path, config)
+        return dataclasses.replace(config, model=start.blueprint.model), start
     if path.is_file() and "note" not in (arrays := read_arrays(path)):
         return config, from_named_arrays(arrays, config, path)
     start = read_float_model(config.init_from)
@@ -118,11 +145,12 @@ def prepare_data(
     config: RunConfig, splits: Splits, start: FloatModel | None, scratch: IO[bytes]
 ) -> tuple[Dataset, RunInfo]:
     alphabet = choose_alphabet(config.data.alphabet, splits["train"], splits["dev"])
-    front_end = start.blueprint.front_end if start else tables.build_front_end(config.features)
+    front_end = start.blueprint.front_end if start else build_front_end(config.features)
     dataset = prepare(config, splits, alphabet, front_end, scratch)
-    if not start:
-        front_end = tables.normalised(front_end, map(dataset.store.read, dataset.train))
-    blueprint = Blueprint(config.model, config.features, front_end, alphabet.characters)
+    if config.features.normalise == "corpus" and (not start or _is_keras_file(config)):
+        front_end = normalised(front_end, map(dataset.store.read, dataset.train))
+    architecture = start.blueprint.architecture if start else None
+    blueprint = Blueprint(config.model, config.features, front_end, alphabet.characters, architecture)
     return dataset, RunInfo(blueprint, dataset.store.digest.hexdigest())
 
 

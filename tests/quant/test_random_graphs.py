@@ -1,0 +1,22 @@
+import numpy as np
+import pytest
+
+from tests.quant.stock_models import random_model
+from w2l.export import export_model
+from w2l.quant import Mode, quantize, use_mode
+
+
+@pytest.mark.parametrize(
+    "seed", [*range(4), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(4, 36))]
+)
+def test_a_random_graph_matches_keras_in_float_and_litert_in_codes(seed):
+    model, examples = random_model(seed)
+    quantized = quantize(model, examples, "int8" if seed % 3 == 1 else "u8")
+    for example in examples:
+        expected = model(example[None]).numpy()
+        with use_mode(quantized, Mode.FLOAT):
+            np.testing.assert_allclose(quantized(example[None]), expected, atol=1e-4, rtol=1e-3)
+        assert np.abs(quantized(example[None]) - expected).max() < 0.2 * np.abs(expected).max()
+    file = export_model(quantized, examples)
+    assert file.inexact_ops or file.equal_codes == file.codes
+    assert set(file.inexact_ops) <= {"SOFTMAX", "MEAN"}

@@ -1,0 +1,74 @@
+"""`w2l listen`."""
+
+import contextlib
+import json
+import logging
+import sys
+from argparse import Namespace
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+
+from w2l.cli.live import PARTIAL_WORDS, PartialText, on_stop, standard_input
+from w2l.cli.loading import load_recognizer
+from w2l.errors import InputError
+from w2l.runtime import Recognizer
+from w2l.runtime.microphone import Microphone
+
+log = logging.getLogger(__name__)
+
+
+def run(options: Namespace) -> int:
+    if options.source and options.device:
+        raise InputError("- reads standard input, and --device a microphone; pass one of them")
+    recognizer, partial = load_recognizer(options), PartialText()
+    phrase_file = _PhraseFile(Path(options.phrases), recognizer) if options.phrases else None
+    with standard_input(options.rate) if options.source else _microphone(options) as audio:
+        stream = recognizer.stream(audio.sample_rate)
+
+        def print_finals() -> None:
+            for segment in stream.finals():
+                partial.clear()
+                print(json.dumps(asdict(segment)) if options.json else segment.text, flush=True)
+
+        try:
+            for block in audio.blocks():
+                if phrase_file:
+                    phrase_file.reload_if_changed()
+                stream.feed(block)
+                print_finals()
+                if sys.stderr.isatty():
+                    partial.show(stream.partial(PARTIAL_WORDS).text)
+        finally:  # also when the microphone is pulled out
+            stream.flush()
+            print_finals()
+            partial.clear()
+    return 0
+
+
+@contextlib.contextmanager
+def _microphone(options: Namespace) -> Iterator[Microphone]:
+    with Microphone(options.device) as microphone, on_stop(microphone.stop):
+        if sys.stderr.isatty():
+            print(f"Listening on {microphone.name}. Ctrl-C stops.", file=sys.stderr)
+        yield microphone
+
+
+class _PhraseFile:
+    def __init__(self, path: Path, recognizer: Recognizer) -> None:
+        self._path, self._recognizer = path, recognizer
+        self._version = self._stamp()
+
+    def _stamp(self) -> tuple[int, int] | None:
+        with contextlib.suppress(OSError):  # an editor may be halfway through replacing it
+            if self._path.is_file() and (status := self._path.stat()).st_size:
+                return status.st_mtime_ns, status.st_size
+        return None
+
+    def reload_if_changed(self) -> None:
+        if (version := self._stamp()) not in (None, self._version):
+            self._version = version
+            try:
+                self._recognizer.set_phrases(self._path)
+            except InputError as error:
+                log.warning("%s. The earlier phrases stay in use.", error)

@@ -1,0 +1,122 @@
+"""Write a graph as a TFLite flatbuffer, through LiteRT's schema."""
+
+import copy
+from typing import Any
+
+import flatbuffers
+import numpy as np
+from ai_edge_litert import schema_py_generated as tflite
+
+from w2l.graph.records import Graph, Op, Tensor
+
+ALIGNMENT = 16  # TFLite Micro reads weights in place, and needs them aligned
+
+# For each op: its table of options, and the version that a runtime needs for uint8 and for int8.
+OPS = {
+    "ADD": ("AddOptions", 1, 2),
+    "AVERAGE_POOL_2D": ("Pool2DOptions", 1, 2),
+    "CONCATENATION": ("ConcatenationOptions", 1, 2),
+    "CONV_2D": ("Conv2DOptions", 1, 3),
+    "DEPTHWISE_CONV_2D": ("DepthwiseConv2DOptions", 2, 3),
+    "LEAKY_RELU": ("LeakyReluOptions", 1, 1),
+    "MAX_POOL_2D": ("Pool2DOptions", 1, 2),
+    "MEAN": ("ReducerOptions", 1, 2),
+    "MINIMUM": ("MaximumMinimumOptions", 1, 2),
+    "PAD": ("PadOptions", 1, 2),
+    "QUANTIZE": ("QuantizeOptions", 1, 1),
+    "REDUCE_MAX": ("ReducerOptions", 1, 2),
+    "RESHAPE": (None, 1, 1),
+    "SOFTMAX": ("SoftmaxOptions", 1, 2),
+    "STRIDED_SLICE": ("StridedSliceOptions", 1, 2),
+}
+INT4_VERSION = 7
+ENUMS = {"padding": tflite.Padding, "fusedActivationFunction": tflite.ActivationFunctionType}
+
+
+def to_flatbuffer(graph: Graph) -> Any:
+    """The graph as mutable objects of the schema. `pack` turns those into bytes."""
+    model, subgraph = tflite.ModelT(), tflite.SubGraphT()
+    model.version, model.description = 3, b"w2l"
+    model.subgraphs, model.buffers = [subgraph], [tflite.BufferT()]  # buffer 0 means "no data"
+    index = {tensor: number for number, tensor in enumerate(graph.tensors)}
+    codes = list(dict.fromkeys((op.kind, _version(op)) for op in graph.ops))
+    model.operatorCodes = [_operator_code(*code) for code in codes]
+    subgraph.name = b"main"
+    subgraph.tensors = [_tensor(tensor, model) for tensor in index]
+    subgraph.operators = [_operator(op, index, codes) for op in graph.ops]
+
+    signature = tflite.SignatureDefT()
+    signature.signatureKey = b"serving_default"
+    for side, ends in (("inputs", graph.inputs), ("outputs", graph.outputs)):
+        setattr(subgraph, side, [index[tensor] for tensor in ends.values()])
+        named = [tflite.TensorMapT(key.encode(), index[tensor]) for key, tensor in ends.items()]
+        setattr(signature, side, named)
+    model.signatureDefs = [signature]
+    return model
+
+
+def add_buffer(model: Any, content: bytes) -> int:
+    model.buffers.append(tflite.BufferT(np.frombuffer(content, np.uint8)))
+    return len(model.buffers) - 1
+
+
+def _tensor(tensor: Tensor, model: Any) -> Any:
+    result = tflite.TensorT()
+    result.name, result.shape = tensor.name.encode(), list(tensor.shape)
+    result.type = getattr(tflite.TensorType, tensor.dtype.upper())
+    if tensor.free:
+        sizes = enumerate(tensor.shape)
+        result.shapeSignature = [-1 if axis in tensor.free else size for axis, size in sizes]
+    if tensor.scale is not None:
+        result.quantization = grid = tflite.QuantizationParametersT()
+        grid.scale = np.atleast_1d(tensor.scale).astype(np.float32)
+        grid.zeroPoint = np.broadcast_to(tensor.zero_point, grid.scale.shape).astype(np.int64)
+        grid.quantizedDimension = 0 if tensor.dtype == "uint8" else tensor.axis  # for XNNPACK
+    if tensor.data is not None:
+        result.buffer = add_buffer(model, _stored(tensor.data.ravel(), tensor.dtype))
+    return result
+
+
+def _stored(codes: np.ndarray, dtype: str) -> bytes:
+    if dtype != "int4":
+        return codes.astype(dtype).tobytes()
+    nibbles = np.pad(codes.astype(np.int32) & 15, (0, len(codes) % 2))
+    return bytes((nibbles[::2] | nibbles[1::2] << 4).astype(np.uint8))
+
+
+def _version(op: Op) -> int:
+    types = {tensor.dtype for tensor in op.inputs}
+    return INT4_VERSION if "int4" in types else OPS[op.kind][2 if "int8" in types else 1]
+
+
+def _operator_code(kind: str, version: int) -> Any:
+    code = tflite.OperatorCodeT()
+    code.builtinCode = code.deprecatedBuiltinCode = getattr(tflite.BuiltinOperator, kind)
+    code.version = version
+    return code
+
+
+def _operator(op: Op, index: dict[Tensor, int], codes: list[tuple[str, int]]) -> Any:
+    result = tflite.OperatorT()
+    result.opcodeIndex = codes.index((op.kind, _version(op)))
+    result.inputs, result.outputs = [index[tensor] for tensor in op.inputs], [index[op.output]]
+    if table := OPS[op.kind][0]:
+        values = {k: getattr(ENUMS[k], v) if k in ENUMS else v for k, v in op.options.items()}
+        result.builtinOptionsType = getattr(tflite.BuiltinOptions, table)
+        result.builtinOptions = getattr(tflite, f"{table}T")(**values)
+    return result
+
+
+class _AlignedBuffer(tflite.BufferT):
+    def Pack(self, builder: flatbuffers.Builder) -> int:
+        if self.data is not None:
+            builder.Prep(ALIGNMENT, len(self.data))
+        return int(super().Pack(builder))
+
+
+def pack(model: Any) -> bytes:
+    model = copy.copy(model)
+    model.buffers = [_AlignedBuffer(buffer.data) for buffer in model.buffers]
+    builder = flatbuffers.Builder(1024)
+    builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
+    return bytes(builder.Output())

@@ -1,0 +1,145 @@
+"""A user's own CTC model, in the shape that training and export expect of wav2letter."""
+
+import json
+from collections.abc import Iterable
+from typing import Any, TypeAlias
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from w2l.config import QuantConfig, StockModel
+from w2l.errors import InputError
+from w2l.model.keras_files import check_layers
+from w2l.model.quantizers import Quantizers
+from w2l.model.wav2letter import Wav2Letter
+from w2l.quant import Mode, use_mode
+from w2l.quant.converting import check_same_function
+from w2l.quant.layers import Shape
+from w2l.quant.rebuilding import equalize, rebuild
+from w2l.quant.stock import read_steps
+
+PROBE_FRAMES = 5760  # a multiple of every usual stride, and longer than any receptive field
+
+
+class Frames(keras.layers.Layer):
+    """Runs a model on [batch, time, features], whichever axes of size one it has besides."""
+
+    def __init__(self, model: keras.Model) -> None:
+        super().__init__(name="frames")
+        self.model = model
+        shape = model.inputs[0].shape
+        self.spare_axes = _spare_axes(shape)
+        self.feature_count = [n for a, n in enumerate(shape) if a not in self.spare_axes][-1]
+
+    def to_model(self, features: Any) -> tf.Tensor:
+        for axis in self.spare_axes:
+            features = tf.expand_dims(features, axis)
+        return features
+
+    def call(self, features: tf.Tensor, training: bool | None = False) -> tf.Tensor:
+        logits = self.model(self.to_model(features), training=training)
+        spare = _spare_axes(self.model.outputs[0].shape)
+        return tf.squeeze(logits, spare) if spare else logits
+
+
+def _spare_axes(shape: Shape) -> list[int]:
+    ones = [axis for axis in range(1, len(shape)) if shape[axis] == 1]
+    if len(shape) != 3 and not (len(shape) == 4 and ones):
+        raise InputError(
+            f"a speech model takes and gives [batch, time, channels], with at most one more axis "
+            f"of size 1, and this one has {list(shape)}; reshape its ends"
+        )
+    return ones[: len(shape) - 3]
+
+
+class StockSpeech(keras.Model):
+    """Features [batch, T, F] to logits [batch, ceil((T - trim) / stride), classes], blank last."""
+
+    def __init__(self, quantized: keras.Model, config: StockModel) -> None:
+        super().__init__(name="stock")
+        self.unordered = Frames(quantized)
+        self.config, self.feature_count = config, self.unordered.feature_count
+        self.built = True
+
+    @classmethod
+    def around(cls, quantized: keras.Model, classes: int, blank: int | None) -> "StockSpeech":
+        if not getattr(quantized, "inputs", None) or None not in quantized.inputs[0].shape[1:]:
+            raise InputError(
+                "a speech file takes any length; start the model with keras.Input([None, features])"
+            )
+        if isinstance(last := quantized.layers[-1], keras.layers.Softmax):
+            quantized = keras.Model(quantized.inputs[0], last.input)  # decoders want the logits
+        found = quantized.outputs[0].shape[-1]
+        if found != classes:
+            raise InputError(
+                f"the model has {found} classes, and the alphabet {classes - 1} and the blank; "
+                "give the alphabet that it was trained with, in its order"
+            )
+        if not 0 <= (blank or 0) < classes:
+            raise InputError(f"the blank must be a class from 0 to {classes - 1}; correct it")
+        stride, trim = _stride_and_trim(quantized)
+        return cls(quantized, StockModel(stride, trim, None if blank == classes - 1 else blank))
+
+    def frames_of(self, example: Any) -> Any:
+        return np.squeeze(example, tuple(self.unordered.spare_axes))
+
+    def call(
+        self, features: tf.Tensor, training: bool | None = False, valid: tf.Tensor | None = None
+    ) -> tf.Tensor:
+        """A stock model knows nothing of padding, so `valid` is not used."""
+        logits, blank = self.unordered(features, training=training), self.config.blank
+        if blank is None:
+            return logits
+        parts = logits[..., :blank], logits[..., blank + 1 :], logits[..., blank : blank + 1]
+        return tf.concat(parts, -1)
+
+
+SpeechModel: TypeAlias = Wav2Letter | StockSpeech
+
+
+def _stride_and_trim(model: keras.Model) -> tuple[int, int]:
+    def length(frames: int) -> int:
+        shape = (1, *(size or frames for size in model.inputs[0].shape[1:]))
+        return int(np.prod(model.compute_output_shape(shape)[:-1]))
+
+    growth = length(2 * PROBE_FRAMES) - length(PROBE_FRAMES)
+    if not 1 <= growth <= PROBE_FRAMES:
+        raise InputError("the model's output does not grow with its input; pass a CTC model")
+    stride = round(PROBE_FRAMES / growth)
+    longest = max(n for n in range(PROBE_FRAMES, PROBE_FRAMES + stride) if length(n) == length(PROBE_FRAMES))
+    return stride, longest - length(longest) * stride
+
+
+def rebuilt(stock: keras.Model, quant: QuantConfig, clips: Iterable[Any] = ()) -> keras.Model:
+    """Its layers as ours, with a free time axis and no softmax. `clips` even out its channels."""
+    steps = read_steps(stock)
+    if any(step.placed for step in steps):
+        raise InputError("the model holds a FakeQuant; pass its float form, and set quant.bits")
+    shape = list(stock.inputs[0].shape)
+    time = next(axis for axis in range(1, len(shape)) if axis not in _spare_axes(tuple(shape)))
+    fixed, shape[time] = shape[time], None
+    softmax = steps.pop() if steps[-1].kind is keras.layers.Softmax else None
+    quants = Quantizers(quant)
+    try:
+        model = rebuild(steps, tuple(shape), quants, "quantized")
+    except ValueError as error:
+        raise InputError(
+            f"the model takes only {fixed} frames, and speech comes in any length; "
+            "build it on keras.Input([None, features]), without Flatten"
+        ) from error
+    quants.check_all_bits_were_used()
+    if batches := [Frames(model).to_model(clip[None]) for clip in clips]:
+        equalize(model, steps, batches)
+        probe = np.resize(batches[0], [1, *(size or fixed or 400 for size in shape[1:])])
+        whole = keras.Sequential([model, keras.layers.Softmax()]) if softmax else model
+        with use_mode(model, Mode.FLOAT):
+            check_same_function(stock, whole, probe)
+    return model
+
+
+def from_architecture(architecture: str, config: StockModel, quant: QuantConfig) -> StockSpeech:
+    """`architecture` is a stock model's config as JSON. The weights are left to the caller."""
+    fields = json.loads(architecture)
+    check_layers(fields)
+    return StockSpeech(rebuilt(keras.saving.deserialize_keras_object(fields), quant), config)
