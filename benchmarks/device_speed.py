@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 import pocketsphinx
 import tensorflow as tf
+from w2l.export.converter import convert_float
 
 from benchmarks.common import an4_overrides, an4_split, arguments, load_clips
 from w2l.cli.hydra_commands import compose
 from w2l.cli.tables import print_table
 from w2l.config import RunConfig
 from w2l.corpus.scoring import score
-from w2l.export.converter import convert_float
 from w2l.quant import Mode
 from w2l.runs.folder import read_float_model
 from w2l.runs.models import model_with

@@ -9,4 +9,5 @@ defaults:
 run_dir: null
 clips: null
 max_clips: null
+checkpoint: last
 beam: null  # such as 'beam={lm_weight:0.7,word_bonus:1}'

@@ -1,7 +1,7 @@
 """Every setting, with its type and bounds. The values are in `conf/`."""
 
 from dataclasses import dataclass, field
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from w2l.errors import InputError
 from w2l.runtime.alphabet import Alphabet
@@ -175,6 +175,22 @@ class QuantConfig:
     local_weight: Annotated[float, Between(0, 1e3)]  # of the local term, against the CTC loss
     distill: Share  # how much of the loss is matching the float model, in place of CTC
     bits: dict[str, Bits] = field(default_factory=dict)  # by layer or quantizer name
+    # Choose 4 or 8 bits for each kernel, by what its rounding costs, so that the file fits this.
+    budget_bytes: Count | None = added(None)
+
+    def __post_init__(self) -> None:
+        if self.budget_bytes and not self.per_channel:
+            raise InputError("quant.budget_bytes needs 4-bit kernels; add quant=int8")
+
+
+def with_width_defaults(quant: dict[str, Any]) -> dict[str, Any]:
+    """Fill in `auto`. On a coarse grid, each move of a range rounds many values another way, and
+    the range with the least error is not the one with the least loss."""
+    coarse = quant.get("activation_bits") in (2, 3, 4) or quant.get("weight_bits") in (2, 3)
+    gentle = coarse and quant.get("init") == "calibrate" and quant.get("init_scale") == 1
+    defaults = {"range_rate": 0.007 if gentle else 0.06, "local_weight": 0 if gentle else 1}
+    quant = quant | {key: value for key, value in defaults.items() if quant.get(key) == "auto"}
+    return quant | ({"per_channel": True} if quant.get("budget_bytes") else {})
 
 
 @dataclass(frozen=True)
@@ -210,6 +226,9 @@ class TrainConfig:
     eval_every: Count  # steps between scores on the dev set
     checkpoint_every: Count
     augment: AugmentConfig
+    # After the float steps, move the weights this share of the way back to those of init_from.
+    keep_start: Share = added(0.0)
+    workers: Annotated[int, Between(0, 256)] | None = added(None)  # processes that build batches
 
     @property
     def steps(self) -> int:
@@ -246,4 +265,5 @@ class ExportConfig:
     run_dir: str | None  # null takes the latest run under runs/
     clips: str | None  # a corpus to verify and score on; null takes the run's test or dev set
     max_clips: Count | None
+    checkpoint: Literal["last", "best"] = "last"  # best is by the dev score of the quantized steps
     beam: BeamSettings | None = None  # search settings for the file to carry

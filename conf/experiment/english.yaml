@@ -17,6 +17,7 @@ train:
   learning_rate: 0.0002
   quant_learning_rate: 0.00002
   weight_decay: 0
+  keep_start: 0.2  # on the dev speakers, read speech is better for it, and trimmed words little worse
   buckets: 1
   xla: false  # XLA's depthwise convolution is several times slower on a CPU
   checkpoint_every: 100

@@ -3,5 +3,5 @@ defaults: [u8, _self_]
 
 weight_bits: 3
 activation_bits: 3
-local_weight: 0  # on a coarse grid, the range with the least error is not the one with least loss
-range_rate: 0.007  # each move of a coarse grid rounds many values another way
+local_weight: 0
+range_rate: 0.007

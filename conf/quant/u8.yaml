@@ -6,7 +6,8 @@ edge_bits: 8
 rule: learned
 init: calibrate
 init_scale: 1
-range_rate: 0.06
-local_weight: 1
+range_rate: auto  # 0.06, or 0.007 at low widths
+local_weight: auto  # 1, or 0 at low widths
 distill: 0
 bits: {}
+budget_bytes: null

@@ -5,10 +5,12 @@ optimizer: muon
 learning_rate: 0.01
 quant_learning_rate: 0.0003
 weight_decay: 0.1
+keep_start: 0
 batch_seconds: 32
 buckets: 2
 xla: true
 strategy: single
+workers: null  # none on a CPU, and the spare cores beside a GPU
 log_every: 25
 eval_every: 250
 checkpoint_every: 250

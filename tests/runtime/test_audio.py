@@ -7,7 +7,7 @@ import soundfile
 
 from tests.support import write_noise
 from w2l.errors import InputError
-from w2l.runtime import audio, read_audio
+from w2l.runtime import containers, read_audio
 from w2l.runtime.audio import to_mono_float
 
 needs_ffmpeg = pytest.mark.skipif(not shutil.which("ffmpeg"), reason="needs ffmpeg")
@@ -72,7 +72,7 @@ def test_m4a_goes_through_ffmpeg_or_says_how_to_convert(tmp_path, monkeypatch):
     subprocess.run(["ffmpeg", "-v", "error", "-i", "a.wav", "a.m4a"], cwd=tmp_path, check=True)
     samples, rate = read_audio(tmp_path / "a.m4a")
     assert rate == 16000 and np.corrcoef(samples[:16000], tone)[0, 1] > 0.99
-    monkeypatch.setattr(audio.shutil, "which", lambda name: None)
+    monkeypatch.setattr(containers.shutil, "which", lambda name: None)
     with pytest.raises(InputError, match="ffmpeg -i INPUT output.wav"):
         read_audio(tmp_path / "a.m4a")
 

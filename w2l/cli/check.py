@@ -26,6 +26,7 @@ def run(options: Namespace) -> int:
         "Sample rates": _counts({f"{rate} Hz": n for rate, n in summary["sample_rates"].items()}),
         "Alphabet": repr(alphabet.characters),
         "Unknown characters": _counts(summary["unknown_characters"]) or "none",
+        "Tags dropped": _counts(summary["tags"]) or "none",
         "Problems": len(check.problems),
     }
     for label, value in lines.items():

@@ -18,10 +18,18 @@ VERBOSE = "W2L_VERBOSE"
 class _Printer(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         # Looked up each time, since a progress bar swaps the streams to print above itself.
-        if record.levelno >= logging.WARNING:
-            print(f"warning: {record.getMessage()}", file=sys.stderr, flush=True)
-        else:
-            print(record.getMessage(), flush=True)
+        warns = record.levelno >= logging.WARNING
+        stream = sys.stderr if warns else sys.stdout
+        try:
+            print("warning: " * warns + record.getMessage(), file=stream, flush=True)
+        except BrokenPipeError:  # the reader, such as `head`, has had enough, but the work goes on
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def show_logs() -> None:
+    logger = logging.getLogger("w2l")
+    logger.handlers, logger.propagate = [_Printer()], False
+    logger.setLevel(logging.INFO)
 
 
 def print_error(error: object) -> None:
@@ -58,9 +66,7 @@ def run_command(command: Callable[[], int]) -> int:
     """Run `command`, and turn what the user can fix into one line and an exit status."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # any script, in any locale
-    logger = logging.getLogger("w2l")
-    logger.handlers, logger.propagate = [_Printer()], False
-    logger.setLevel(logging.INFO)
+    show_logs()
     try:
         with contextlib.nullcontext() if os.environ.get(VERBOSE) else _quiet_libraries():
             return command()

@@ -8,6 +8,10 @@ from w2l.targets.micro import INSTALL
 def print_report(report: Report) -> None:
     parity, scores = report.parity, report.scores
     print(f"Wrote {report.file}: {report.size_bytes:,} bytes, {report.scheme}, step {report.step}.")
+    if report.scheme == "float":
+        print(f"Parity: all {parity.codes:,} logits are within 0.1% of the model's largest.")
+        print(f"WER:    {scores['file'].wer:.2%}, on {report.scored_on}.")
+        return
     print(f"Grids:  all {parity.grids} scales and zero points equal the trained ones.")
     print(
         f"Parity: {parity.equal_codes:,} of {parity.codes:,} output codes "
@@ -21,6 +25,12 @@ def print_report(report: Report) -> None:
         )
     rates = ", ".join(f"{name} {score.wer:.2%}" for name, score in scores.items())
     print(f"WER:    {rates}, on {report.scored_on} ({scores['file'].words:,} words).")
+    if report.unrounded:
+        steps, rounding = report.unrounded.wer - scores["float"].wer, scores["file"].wer - report.unrounded.wer
+        print(
+            f"        From float, the further steps moved it by {100 * steps:+.2f} points, and "
+            f"quantizing by {100 * rounding:+.2f}."
+        )
     if report.float_model != "before quantization":
         print(
             "        With no float phase, float means these weights with no rounding or clipping."

@@ -18,7 +18,8 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from w2l.assets import asset
-from w2l.config import KERAS_SUFFIXES, ExportConfig, RunConfig
+from w2l.cli.console import show_logs
+from w2l.config import KERAS_SUFFIXES, ExportConfig, RunConfig, with_width_defaults
 from w2l.errors import InputError
 from w2l.schema import did_you_mean, flatten, parse
 
@@ -71,7 +72,10 @@ def _compose(name: str, overrides: Sequence[str]) -> DictConfig:
 
 def _typed(kind: type[Config], composed: DictConfig) -> Config:
     try:
-        return parse(kind, OmegaConf.to_container(composed, resolve=True, throw_on_missing=True))
+        fields: Any = OmegaConf.to_container(composed, resolve=True, throw_on_missing=True)
+        if "quant" in fields:
+            fields["quant"] = with_width_defaults(fields["quant"])
+        return parse(kind, fields)
     except MissingMandatoryValue as error:
         raise InputError(f"{error.full_key} is not set; pass {error.full_key}=PATH") from error
     except OmegaConfBaseException as error:
@@ -81,10 +85,11 @@ def _typed(kind: type[Config], composed: DictConfig) -> Config:
 def _launch(name: str, task: Callable[[DictConfig], Any], arguments: Sequence[str]) -> int:
     @hydra.main(str(asset("conf")), name, version_base="1.3")
     def main(composed: DictConfig) -> Any:
+        show_logs()  # a sweep's launcher may run this in a process of its own
         try:
             return task(composed)
         except (InputError, OSError, ImportError) as error:
-            raise _PastHydra from error
+            raise _PastHydra(error) from None
 
     # Hydra reads sys.argv, and prints its own tracebacks unless it is told to raise.
     os.environ["HYDRA_FULL_ERROR"] = "1"
@@ -92,7 +97,7 @@ def _launch(name: str, task: Callable[[DictConfig], Any], arguments: Sequence[st
     try:
         main()
     except _PastHydra as carrier:
-        raise carrier.__cause__ or carrier from None
+        raise carrier.args[0] from None
     except (HydraException, OmegaConfBaseException) as error:
         raise _explain(error, name) from error
     finally:

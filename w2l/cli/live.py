@@ -6,6 +6,7 @@ import shutil
 import signal
 import sys
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from w2l.errors import InputError
 from w2l.runtime.audio import AudioFile
@@ -31,11 +32,16 @@ def standard_input(sample_rate: int) -> Iterator[AudioFile | PcmReader]:
     if sys.stdin.isatty():
         raise InputError("- reads audio from a pipe; try: arecord -f S16_LE -r 16000 | w2l ...")
 
+    opened: list[Any] = []
+
     def end_input() -> None:
+        for audio in opened:
+            audio.stopped = True
         with open(os.devnull, "rb") as nothing:
             os.dup2(nothing.fileno(), sys.stdin.fileno())
 
     with on_stop(end_input), open_pipe(sys.stdin.buffer, sample_rate) as audio:
+        opened.append(audio)
         yield audio
 
 

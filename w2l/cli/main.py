@@ -44,7 +44,7 @@ def build_parser() -> Parser:
     def command(name: str, summary: str, model: bool = True) -> argparse.ArgumentParser:
         sub = commands.add_parser(name, help=summary, description=summary.capitalize() + ".")
         if model:
-            sub.add_argument("model", metavar="MODEL", help="a .tflite file, or english, an4 or an4_stream")
+            sub.add_argument("model", metavar="MODEL", help="a .tflite file, a run folder, or english, an4, an4_stream or an4_micro")
         sub.add_argument("--json", action="store_true", help="print JSON")
         return sub
 
@@ -70,6 +70,7 @@ def build_parser() -> Parser:
     lm.add_argument("--max-ngrams", type=size, default=1_000_000, metavar="N", help="to keep (1000000)")
     evaluate = command("evaluate", "score a model's word and character error rates")
     evaluate.add_argument("data", metavar="DATA", help=DATA_HELP + "; its test split if it has one")
+    evaluate.add_argument("--errors", action="store_true", help="show which words were wrong")
     check = command("check", "find what would spoil training on a corpus", model=False)
     check.add_argument("data", metavar="DATA", help=DATA_HELP)
     check.add_argument("--alphabet", help="the characters, or auto (default: English)")

@@ -1,22 +1,28 @@
 """One pass over a corpus that finds everything that would spoil training."""
 
 import itertools
+import math
+import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from w2l.config import DERIVED_ALPHABET, RunConfig
-from w2l.corpus.folders import Splits
-from w2l.corpus.manifest import Manifest, Utterance
+from w2l.corpus.manifest import Manifest, Splits, Utterance
+from w2l.corpus.overlap import without
+from w2l.corpus.rows import ROUNDING
 from w2l.errors import InputError
+from w2l.parallel import ordered_map
 from w2l.runtime.alphabet import Alphabet, frames_needed
-from w2l.runtime.audio import Samples, Seconds, read_audio
+from w2l.runtime.audio import AudioFile, Samples, Seconds
 from w2l.runtime.features import FrontEnd
 
-OVERRUN = 0.05  # seconds by which a segment's rounded end may pass the end of its file
+T = TypeVar("T")
+
+TAG = re.compile(r"\[[^][]*\]|<[^<>]*>|\+\+[^+\s]+\+\+")  # [noise], <unk>, ++LIP-SMACK++
 
 
 @dataclass(frozen=True)
@@ -53,8 +59,17 @@ class Clip:
 
 def choose_alphabet(setting: str, *manifests: Manifest) -> Alphabet:
     if setting == DERIVED_ALPHABET:
-        return Alphabet.from_texts(u.text for manifest in manifests for u in manifest.utterances)
-    return Alphabet(setting)
+        texts = (u.text for manifest in manifests for u in manifest.utterances)
+        return Alphabet.from_texts(TAG.sub(" ", text) for text in texts)
+    return Alphabet.from_setting(setting)
+
+
+def _joined(blocks: Iterable[Samples], sample_rate: int) -> Samples:
+    return np.concatenate([np.zeros(0, np.float32), *blocks])
+
+
+class Unspellable(InputError):
+    characters = ""
 
 
 @dataclass
@@ -69,53 +84,105 @@ class Check:
     unknown_characters: Counter[str] = field(default_factory=Counter)
     unspellable: int = 0  # utterances left out for their characters
     speakers: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+    tags: Counter[str] = field(default_factory=Counter)  # dropped from the text
+    left_out: int = 0
 
     def clips(self, manifest: Manifest, split: str) -> Iterator[Clip]:
-        self.problems += manifest.problems
-        for utterance in manifest.utterances:
+        return itertools.starmap(Clip, self.passing(manifest, split, _joined))
+
+    def passing(
+        self,
+        manifest: Manifest,
+        split: str,
+        use: Callable[[Iterable[Samples], int], T],
+        threads: int | None = None,
+    ) -> Iterator[tuple[Utterance, str, T, int]]:
+        """Each good utterance with its text, what `use` made of its audio, and its sample rate."""
+
+        def attempt(utterance: Utterance) -> Any:
             try:
-                clip = self._load(utterance)
+                text = self._text(utterance)
+                return text, *self._audio(utterance, text, use)
             except InputError as error:
-                self.problems.append(f"{utterance.source}: {error}")
+                return error
+
+        self.problems += manifest.problems
+        self.left_out += len(manifest.problems)
+        outcomes = ordered_map(attempt, manifest.utterances, threads)
+        for utterance, outcome in zip(manifest.utterances, outcomes, strict=True):
+            self.tags.update(TAG.findall(utterance.text))
+            if isinstance(outcome, InputError):
+                self._leave_out(utterance, outcome)
                 continue
+            text, made, seconds, file_seconds, sample_rate = outcome
+            stated = utterance.stated_length
+            if stated is not None and abs(stated - file_seconds) > ROUNDING:
+                self.problems.append(
+                    f"{utterance.source}: the duration is {stated:g} s, but {utterance.audio.name} "
+                    f"lasts {file_seconds:.1f} s, of which {seconds:.1f} s are used; correct it, "
+                    "or add an offset to mark a segment"
+                )
             self.utterances[split] += 1
-            self.seconds += len(clip.samples) / clip.sample_rate
-            self.sample_rates[clip.sample_rate] += 1
+            self.seconds += seconds
+            self.sample_rates[sample_rate] += 1
             if utterance.speaker:
                 self.speakers[split].add(utterance.speaker)
-            yield clip
+            yield utterance, text, made, sample_rate
 
-    def _load(self, utterance: Utterance) -> Clip:
-        rules, audio = self.rules, utterance.audio
-        text = rules.alphabet.clean(utterance.text)
-        if not text:
-            raise InputError(f"{audio.name} has an empty transcript; add it or remove the row")
-        if unknown := rules.alphabet.unknown(text):
-            self.unknown_characters.update(c for c in text if c in unknown)
+    def _leave_out(self, utterance: Utterance, error: InputError) -> None:
+        self.problems.append(f"{utterance.source}: {error}")
+        self.left_out += 1
+        if isinstance(error, Unspellable):
+            self.unknown_characters.update(error.characters)
             self.unspellable += 1
+
+    def _text(self, utterance: Utterance) -> str:
+        alphabet, name = self.rules.alphabet, utterance.audio.name
+        text = alphabet.clean(TAG.sub(" ", utterance.text))
+        if not text:
+            raise InputError(f"{name} has an empty transcript; add it or remove the row")
+        if unknown := alphabet.unknown(text):
             digits = any(character.isnumeric() for character in unknown)
             fix = "write digits as words" if digits else "respell it or extend the alphabet"
-            raise InputError(
-                f"the text of {audio.name} has {''.join(sorted(unknown))!r}, which the alphabet "
+            error = Unspellable(
+                f"the text of {name} has {''.join(sorted(unknown))!r}, which the alphabet "
                 f"lacks; {fix}"
             )
+            error.characters = "".join(c for c in text if c in unknown)
+            raise error
+        return text
+
+    def _audio(
+        self, utterance: Utterance, text: str, use: Callable[[Iterable[Samples], int], T]
+    ) -> tuple[T, Seconds, Seconds, int]:
+        rules, name, sizes = self.rules, utterance.audio.name, []
         # Reading stops just past the limit, so that an hour-long file costs no more than a clip.
-        limit = min(utterance.duration or np.inf, rules.max_seconds + 1)
-        samples, sample_rate = read_audio(audio, utterance.offset, limit)
-        seconds = len(samples) / sample_rate
+        limit = min(utterance.duration or math.inf, rules.max_seconds + 1)
+        with AudioFile(utterance.audio, channel=utterance.channel) as audio:
+
+            def blocks() -> Iterator[Samples]:
+                for block in audio.blocks(utterance.offset, limit if limit < math.inf else None):
+                    sizes.append(len(block))
+                    yield block
+
+            made = use(blocks(), audio.sample_rate)
+            seconds = sum(sizes) / audio.sample_rate
+            file_seconds = (audio.seconds if utterance.duration else None) or seconds
         if seconds > rules.max_seconds:
             raise InputError(
-                f"{audio.name} is longer than {rules.max_seconds:g} s; "
+                f"{name} is longer than {rules.max_seconds:g} s; "
                 "cut it into sentences, or raise data.max_seconds"
             )
-        if seconds < (utterance.duration or 0) - OVERRUN:
-            raise InputError(f"the segment runs past the end of {audio.name}; correct its times")
+        if not seconds or seconds < (utterance.duration or 0) - utterance.overrun:
+            raise InputError(
+                f"the segment runs past the end of {name}; correct its times, which are in seconds"
+            )
         if rules.output_frames(seconds) < frames_needed(text):
             raise InputError(
-                f"{audio.name} is too short for its text: {rules.output_frames(seconds)} output "
+                f"{name} is too short for its text: {rules.output_frames(seconds)} output "
                 f"frames, and it needs {frames_needed(text)}; check the text, or lower the stride"
             )
-        return Clip(utterance, text, samples, sample_rate)
+        return made, seconds, file_seconds, audio.sample_rate
 
     def compare_speakers(self) -> None:
         for (one, these), (other, those) in itertools.combinations(self.speakers.items(), 2):
@@ -135,6 +202,7 @@ class Check:
             "sample_rates": dict(sorted(self.sample_rates.items())),
             "alphabet": self.rules.alphabet.characters,
             "unknown_characters": dict(self.unknown_characters.most_common()),
+            "tags": dict(self.tags.most_common()),
             "problems": self.problems,
         }
 
@@ -145,4 +213,7 @@ def check_corpus(splits: Splits, rules: Rules) -> Check:
         for _ in check.clips(manifest, split):
             pass
     check.compare_speakers()
+    for split in sorted(splits.keys() - {"test"}) if "test" in splits else ():
+        if not check.speakers[split] & check.speakers["test"]:  # which has been said already
+            check.problems += without(Manifest(splits[split].utterances), splits["test"]).problems
     return check

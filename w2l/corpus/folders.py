@@ -7,29 +7,22 @@ from pathlib import Path
 
 from w2l.corpus.manifest import (
     AUDIO_SUFFIXES,
+    UNSPLIT,
     Manifest,
+    Splits,
     Utterance,
     is_file,
+    parse_channel,
     parse_seconds,
+    split_named_in,
     with_audio_suffix,
 )
 from w2l.errors import InputError
 from w2l.files import read_lines
 
-Splits = dict[str, Manifest]
-
-UNSPLIT = "all"
-SPLIT_NAMES = {
-    "train": ("train", "training"),
-    "dev": ("dev", "valid", "val", "validation"),
-    "test": ("test", "testing", "eval"),
-}
-
-
-def split_named_in(name: str) -> str:
-    """The split that a name such as "train-clean-100" or "an4_test" belongs to."""
-    parts = set(re.split(r"[^a-z]+", name.lower()))
-    return next((split for split, names in SPLIT_NAMES.items() if parts & set(names)), UNSPLIT)
+KALDI_OVERRUN = 0.5  # as its extract-segments allows
+# A folder with such a name holds recordings, and is not named for what is said in them.
+NOT_A_WORD = r"(audio|recording|clip|wav|sound|sample|file|data|speaker|spk|session|raw)s?[\W\d_]*"
 
 
 def visible_files(root: Path, pattern: str = "*") -> Iterator[Path]:
@@ -52,6 +45,7 @@ def _keyed_lines(path: Path) -> Iterator[tuple[str, str, str]]:
 
 def read_sphinx(root: Path) -> Splits:
     splits: Splits = defaultdict(Manifest)
+    fillers = {word for path in root.glob("etc/[!.]*.filler") for word, _, _ in _keyed_lines(path)}
     for transcripts in sorted(root.glob("etc/[!.]*.transcription")):
         manifest = splits[split_named_in(transcripts.stem)]
         file_ids = [Path(key) for key, _, _ in _keyed_lines(transcripts.with_suffix(".fileids"))]
@@ -65,7 +59,8 @@ def read_sphinx(root: Path) -> Splits:
                 manifest.problems.append(f"{place}: no (id) from the .fileids file ends the line")
                 continue
             file_id = by_name[Path(match[2]).name].pop(0)
-            text = re.sub(r"</?s>|<sil>|\+\+\w+\+\+|\(\d\)", " ", match[1], flags=re.IGNORECASE)
+            words = re.sub(r"</?s>|<sil>|\(\d\)", " ", match[1], flags=re.IGNORECASE).split()
+            text = " ".join("[filler]" if word in fillers else word for word in words)
             audio = with_audio_suffix(root / "wav" / file_id)
             manifest.utterances.append(Utterance(audio, text, place, file_id.parent.name or None))
     return splits
@@ -74,10 +69,12 @@ def read_sphinx(root: Path) -> Splits:
 def read_librispeech(root: Path) -> Splits:
     splits: Splits = defaultdict(Manifest)
     for transcripts in visible_files(root, "*.trans.txt"):
-        manifest = splits[split_named_in(transcripts.relative_to(root).parent.as_posix())]
+        folder = transcripts.relative_to(root).parent
+        manifest = splits[split_named_in(folder.as_posix())]
+        subset = next((part for part in folder.parts if split_named_in(part) != UNSPLIT), None)
         for key, text, place in _keyed_lines(transcripts):
             audio = with_audio_suffix(transcripts.parent / key)
-            manifest.utterances.append(Utterance(audio, text, place, key.split("-")[0]))
+            manifest.utterances.append(Utterance(audio, text, place, key.split("-")[0], subset=subset))
     return splits
 
 
@@ -93,27 +90,28 @@ def read_kaldi(root: Path) -> Splits:
     manifest = Manifest()
     for key, text, place in _keyed_lines(root / "text"):
         try:
-            recording, offset, duration = _segment(key, segments) if segments else (key, 0.0, None)
+            recording, *part = _segment(key, segments) if segments else (key, 0.0, None, None)
             audio = _kaldi_audio(root, recording, recordings)
         except InputError as error:
             manifest.problems.append(f"{place}: {error}")
             continue
-        utterance = Utterance(audio, text, place, speakers.get(key), offset, duration)
+        utterance = Utterance(audio, text, place, speakers.get(key), *part, overrun=KALDI_OVERRUN)  # type: ignore[arg-type,misc]
         manifest.utterances.append(utterance)
     return {UNSPLIT: manifest}
 
 
-def _segment(key: str, segments: dict[str, str]) -> tuple[str, float, float | None]:
+def _segment(key: str, segments: dict[str, str]) -> tuple[str, float, float | None, int | None]:
+    """The recording, the offset, the duration and the channel."""
     fields = segments.get(key, "").split()
-    if len(fields) < 3:
-        raise InputError(f"segments has no recording, start and end for {key}; add them")
-    start = parse_seconds(fields[1], "the start") or 0.0
-    if fields[2] in ("-1", "-1.0"):  # Kaldi's mark for the end of the recording
-        return fields[0], start, None
+    if len(fields) not in (3, 4):
+        raise InputError(f"segments needs a recording, a start and an end for {key}; correct it")
+    start, channel = parse_seconds(fields[1], "the start") or 0.0, parse_channel("".join(fields[3:]))
+    if re.fullmatch(r"-1(\.0*)?", fields[2]):  # Kaldi's mark for the end of the recording
+        return fields[0], start, None, channel
     duration = (parse_seconds(fields[2], "the end") or 0.0) - start
     if duration <= 0:
         raise InputError(f"segment {key} ends before it starts; correct its times")
-    return fields[0], start, duration
+    return fields[0], start, duration, channel
 
 
 def _kaldi_audio(root: Path, recording: str, recordings: dict[str, str]) -> Path:
@@ -126,7 +124,7 @@ def _kaldi_audio(root: Path, recording: str, recordings: dict[str, str]) -> Path
             "runs those; write the audio to a file and name that"
         )
     # Kaldi resolves from the recipe's folder, which is usually two above data/train.
-    candidates = [folder / entry for folder in (root, *root.resolve().parents[:2])]
+    candidates = [folder / entry for folder in (root, *root.resolve().parents[:2], Path())]
     return next(filter(is_file, candidates), candidates[0])
 
 
@@ -138,6 +136,12 @@ def read_loose_audio(root: Path) -> Splits:
     clips = [clip for clip in clips if clip.parent != root]  # a folder's own name is no transcript
     if len({clip.parent for clip in clips}) < 2 or any(c.parent.parent != root for c in clips):
         return {}
+    for name in sorted({clip.parent.name for clip in clips}):
+        if split_named_in(name) != UNSPLIT or re.fullmatch(NOT_A_WORD, name.lower()):
+            raise InputError(
+                f"{root / name}: its audio has no transcripts; put each in a .txt file beside its "
+                "clip, or list them in a manifest"
+            )
     held_out = {
         key: split_named_in(listing.name)
         for listing in root.glob("*_list.txt")

@@ -1,17 +1,20 @@
 """Recognise a corpus's layout and read it."""
 
+import re
 from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from w2l.assets import asset
 from w2l.corpus import folders, tables
-from w2l.corpus.folders import UNSPLIT, Splits
-from w2l.corpus.manifest import AUDIO_SUFFIXES, Manifest
+from w2l.corpus.manifest import AUDIO_SUFFIXES, UNSPLIT, Manifest, Splits, split_named_in
+from w2l.corpus.overlap import keep_apart
 from w2l.errors import InputError
 from w2l.files import read_lines
 
 DEMO = "demo"
 MANIFEST_SUFFIXES = (".jsonl", ".json", ".csv", ".tsv")
+LONE_MANIFESTS = r"metadata|manifest|validated|ss-corpus-.+"
 
 
 def locate(data: str | Path) -> Path:
@@ -31,11 +34,8 @@ def read_splits(data: str | Path) -> Splits:
     """A corpus by split: train, dev and test where it marks them, and "all" where it does not."""
     path = locate(data)
     try:
-        if not path.is_dir():
-            return {UNSPLIT: _read_manifest(path)}
-        for reader in FOLDER_READERS:
-            if splits := reader(path):
-                return dict(splits)
+        if splits := _read_folder(path) if path.is_dir() else _read_manifest(path):
+            return keep_apart(splits)
     except OSError as error:
         raise InputError(f"{error.filename or path}: {error.strerror}; check the path") from error
     raise InputError(
@@ -45,11 +45,36 @@ def read_splits(data: str | Path) -> Splits:
 
 
 def pick_split(splits: Splits, split: str) -> Manifest:
-    """That split if the corpus marks one, and otherwise all of it."""
-    return splits.get(split) or Manifest.joined(splits.values())
+    """That split if the corpus marks one, and otherwise all of it that may serve as that split."""
+    if split not in splits:
+        barred = {"train": ("test", "dev"), "dev": ("test",)}.get(split, ())
+        return Manifest.joined(part for name, part in splits.items() if name not in barred)
+    # A row that could not be read may have belonged to any split.
+    unplaced = splits[UNSPLIT].problems if split != UNSPLIT and UNSPLIT in splits else []
+    return Manifest(splits[split].utterances, splits[split].problems + unplaced)
 
 
-def _read_manifest(path: Path) -> Manifest:
+def _read_folder(root: Path, readers: Sequence[Callable[[Path], Splits]] = ()) -> Splits:
+    return dict(next(filter(None, (reader(root) for reader in readers or FOLDER_READERS)), {}))
+
+
+def _merged(parts: Iterable[tuple[str, Splits]]) -> Splits:
+    """Each part under the split that its name gives, except for rows that name their own."""
+    merged = defaultdict(list)
+    for named, splits in parts:
+        for own, manifest in splits.items():
+            merged[named if own == UNSPLIT or named == "test" else own].append(manifest)
+    return {split: Manifest.joined(manifests) for split, manifests in merged.items()}
+
+
+def _read_split_folders(root: Path) -> Splits:
+    """train/ and test/ that each hold Kaldi's files or a manifest."""
+    named = [(split_named_in(path.name), path) for path in sorted(root.iterdir()) if path.is_dir()]
+    readers = (folders.read_kaldi, _read_manifests_in)
+    return _merged((split, _read_folder(path, readers)) for split, path in named if split != UNSPLIT)
+
+
+def _read_manifest(path: Path) -> Splits:
     if path.suffix.lower() in (*AUDIO_SUFFIXES, ".xlsx", ".xls", ".ods"):
         raise InputError(f"{path}: not a manifest; pass a corpus folder, or JSON Lines, CSV or TSV")
     first = next((line.strip() for line in read_lines(path) if line.strip()), None)
@@ -64,24 +89,22 @@ def _read_manifests_in(root: Path) -> Splits:
     files = sorted(p for p in root.glob("[!.]*") if p.suffix.lower() in MANIFEST_SUFFIXES)
     parts = defaultdict(list)
     for file in files:
-        parts[folders.split_named_in(file.stem)].append(file)
-    unsplit = parts.pop(UNSPLIT, [])
-    if not parts:
-        lone = [
-            file for file in unsplit if file.stem.lower() in ("metadata", "manifest", "validated")
-        ]
-        return {UNSPLIT: _read_manifest(lone[0])} if lone else {}
+        parts[split_named_in(file.stem)].append(file)
+    lone = [file for file in parts.pop(UNSPLIT, []) if re.fullmatch(LONE_MANIFESTS, file.stem.lower())]
+    if lone and "train" not in parts:
+        parts[UNSPLIT] = lone[:1]
     for split, found in parts.items():
         if len(found) > 1:
             names = " and ".join(file.name for file in found[:2])
             raise InputError(f"{root}: {names} could both be the {split} set; pass the file")
-    return {split: _read_manifest(found[0]) for split, found in parts.items()}
+    return _merged((split, _read_manifest(found[0])) for split, found in parts.items())
 
 
 FOLDER_READERS = (
     folders.read_sphinx,
     folders.read_kaldi,
     _read_manifests_in,
+    _read_split_folders,
     folders.read_librispeech,
     folders.read_loose_audio,
 )

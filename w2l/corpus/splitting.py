@@ -4,26 +4,29 @@ import hashlib
 from collections import Counter
 
 from w2l.config import DataConfig
-from w2l.corpus.folders import UNSPLIT, Splits
-from w2l.corpus.manifest import Manifest, Utterance
+from w2l.corpus.manifest import UNSPLIT, Manifest, Splits, Utterance
+from w2l.corpus.overlap import without
 from w2l.corpus.reading import pick_split, read_splits
 from w2l.errors import InputError
 
 
 def choose_splits(config: DataConfig) -> Splits:
     """Always train and dev, and test if there is one."""
-    splits = read_splits(config.root) if config.root else {}
-    if config.train:
-        splits.pop("train", None)
-        splits.pop(UNSPLIT, None)
-        own = read_splits(config.train)
-        splits = own | splits if "train" in own else splits | {"train": pick_split(own, "train")}
-    elif "train" not in splits:
-        splits = {"train": pick_split(splits, "train")}
+    sources = {key: getattr(config, key) for key in ("root", "train", "dev", "test")}
+    corpora = {key: read_splits(path) for key, path in sources.items() if path}
+    splits = corpora.get("train", {}) | corpora.get("root", {})
     splits.pop(UNSPLIT, None)
-    for split, path in (("dev", config.dev), ("test", config.test)):
-        if path:
-            splits[split] = pick_split(read_splits(path), split)
+    splits["train"] = pick_split(corpora.get("train") or corpora["root"], "train")
+    splits |= {split: pick_split(corpora[split], split) for split in ("dev", "test") if split in corpora}
+    # Whatever any of the corpora marks as test stays out, not only the set that export will use.
+    tests = Manifest.joined(each["test"] for each in (splits, *corpora.values()) if "test" in each)
+    for split in splits.keys() - {"test"}:
+        splits[split] = without(splits[split], tests)
+        if tests.utterances and not splits[split].utterances:
+            raise InputError(
+                f"there is nothing for the {split} set but test clips, which training never "
+                f"reads; pass data.{split}=DATA with other clips"
+            )
     if "dev" not in splits:
         splits["train"], splits["dev"] = hold_out(splits["train"], config.dev_share)
     return {split: spread(manifest, config.max_clips) for split, manifest in splits.items()}

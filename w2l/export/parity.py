@@ -104,6 +104,22 @@ class Comparison:
         )
 
 
+class FloatComparison:
+    """A float file has no codes. Its sums run in another order, so it only has to come close."""
+
+    def __init__(self) -> None:
+        self._values = self._distinct = 0
+
+    def add(self, example: Any, trained: Any, shipped: NDArray[Any]) -> None:
+        if not np.allclose(shipped, trained[0], atol=1e-3 * np.abs(trained).max()):
+            raise Mismatch("the float file differs from the model; install the pinned LiteRT")
+        self._values += shipped.size
+        self._distinct = max(self._distinct, len(np.unique(shipped)))
+
+    def conclude(self) -> Agreement:
+        return Agreement(self._values, self._values, self._distinct, 0, 0, {}, 0, None, ())
+
+
 def _offset(tensor: Any) -> int:
     """Signed tensors hold the same codes as unsigned ones, less half their span."""
     return {tflite.TensorType.INT8: 128, tflite.TensorType.INT4: 8}.get(tensor.type, 0)

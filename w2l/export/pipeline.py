@@ -6,6 +6,8 @@ import shlex
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
+import tensorflow as tf
+
 from w2l.config import ExportConfig, RunConfig, TargetConfig
 from w2l.corpus.checking import Check, Rules
 from w2l.corpus.manifest import Manifest
@@ -13,6 +15,7 @@ from w2l.corpus.reading import pick_split, read_splits
 from w2l.corpus.scoring import Score
 from w2l.corpus.splitting import choose_splits, spread
 from w2l.errors import InputError
+from w2l.export.c_source import c_source
 from w2l.export.golden import golden_vectors
 from w2l.export.speech_file import make_file
 from w2l.export.verification import Parity, verify
@@ -41,55 +44,67 @@ class Report:
     scores: dict[str, Score]  # float, simulated and file, decoded greedily
     parity: Parity
     arena_bytes: int | None  # TFLite Micro's working memory, for a file with static shapes
+    run_steps: int  # how far the run had come
+    unrounded: Score | None  # the shipped weights with the quantizers off, if there is a float model
 
 
 def export_run(config: ExportConfig) -> Report:
+    with tf.device("CPU"):  # a GPU's convolutions may not keep integer sums exact
+        return _export(config)
+
+
+def _export(config: ExportConfig) -> Report:
     folder = RunFolder(Path(config.run_dir).expanduser()) if config.run_dir else RunFolder.latest()
-    run, info = folder.read_setup()
-    _check_target_fits(config.export, run, folder)
-    model, step = load_quantized(folder)
-    if step < run.train.steps:
+    (run, info), target = folder.read_setup(), config.export
+    _check_target_fits(target, run, folder)
+    model, step = load_quantized(folder, best=config.checkpoint == "best")
+    run_steps = max([step, *(int(path.stem[5:]) for path in folder.checkpoint_files()[:1])])
+    if config.checkpoint == "last" and step < run.train.steps:
         log.warning("the run is unfinished; exporting step %d of %d", step, run.train.steps)
     scored_on, manifest = _clips_to_verify_on(config, run)
 
-    blueprint = info.blueprint
-    target = config.export
-    file, lowered = make_file(model, blueprint.alphabet, blueprint.front_end, target, config.beam)
+    blueprint, has_float = info.blueprint, folder.float_weights.exists()
+    unrounded = model_with(FloatModel(blueprint, folded_weights(model)), run.quant, Mode.FLOAT)
+    others = {"float": unrounded}
+    if has_float:
+        before = model_with(FloatModel.read(folder.float_weights), run.quant, Mode.FLOAT)
+        others = {"float": before, "unrounded": unrounded}
+    if in_float := target.name == "float":
+        model, others = others["float"], {"float": others["float"]}
+    parts = blueprint.alphabet, blueprint.front_end, target, config.beam, in_float
+    file, lowered = make_file(model, *parts)
     recognizer, scheme = Recognizer(file), file.metadata.scheme
     if target.name == "w4" and scheme != "w4":
         raise InputError("this run has no 4-bit weights; use export=int8, or train with quant=w4")
 
-    if folder.float_weights.exists():
-        origin, weights = "before quantization", FloatModel.read(folder.float_weights)
-    else:
-        origin, weights = "with the quantizers off", FloatModel(blueprint, folded_weights(model))
-    rules = Rules.of(recognizer.alphabet, blueprint.front_end, run)
-    check = Check(replace(rules, stride=1))
-    others = {"float": model_with(weights, run.quant, Mode.FLOAT)}
+    check = Check(replace(Rules.of(recognizer.alphabet, blueprint.front_end, run), stride=1))
     parity, scores = verify(recognizer, model, lowered, others, check.clips(manifest, ""))
     for problem in check.problems:
         log.warning("%s", problem)
     if parity.distinct_codes < 2:
         log.warning("the logits are constant, so their parity proves little; train longer")
 
-    path = folder.exports / f"{_file_name(target, scheme)}.tflite"
-    content = recognizer.file.content
+    path, content = folder.exports / f"{_file_name(target, scheme)}.tflite", file.content
     report = Report(
+        unrounded=scores.pop("unrounded", None),
         format_version=version_needed(file.metadata),
         file=str(path),
         size_bytes=len(content),
         scheme=scheme,
         step=step,
         scored_on=scored_on,
-        float_model=origin,
+        float_model="before quantization" if has_float else "with the quantizers off",
         scores=scores,
         parity=parity,
-        arena_bytes=micro.arena_bytes(content) if config.export.chunk_frames else None,
+        arena_bytes=micro.arena_bytes(content) if target.name == "micro" else None,
+        run_steps=run_steps,
     )
-    golden = golden_vectors(recognizer)
+    files = {".golden.json": golden_vectors(recognizer)}
+    if target.name == "micro":
+        files |= c_source(file, path.stem, report.arena_bytes)
     write_atomically(path, content)
-    write_atomically(path.with_suffix(".golden.json"), golden)
-    write_atomically(path.with_suffix(".json"), json.dumps(asdict(report), indent=2) + "\n")
+    for suffix, text in (files | {".json": json.dumps(asdict(report), indent=2) + "\n"}).items():
+        write_atomically(path.with_suffix(suffix), text)
     return report
 
 

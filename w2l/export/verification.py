@@ -32,7 +32,9 @@ def verify(
     clips: Iterable[Clip],
 ) -> tuple[Parity, dict[str, Score]]:
     """Raises Mismatch unless the file is the model. `others` are only scored beside them."""
-    comparison = parity.Comparison(recognizer.file.content, network_of(model), lowered)
+    comparison: parity.Comparison | parity.FloatComparison = parity.FloatComparison()
+    if recognizer.metadata.scheme != "float":
+        comparison = parity.Comparison(recognizer.file.content, network_of(model), lowered)
     models = {name: for_any_shape(each) for name, each in {**others, "simulated": model}.items()}
     network, references, texts = recognizer.network, [], defaultdict(list)
     for clip in clips:

@@ -61,7 +61,8 @@ class FakeQuant(keras.layers.Layer):
         initial_range: (min, max) to start from. By default the first batch calibrates the range,
             unless that batch is constant.
         per_channel: one symmetric range for each channel of the last axis, for int8 weights.
-        local_weight: the weight of the local term against the task's loss.
+        local_weight: the weight of the local term against the task's loss. By default 1, but a
+            calibrated range of 2 or 3 bits goes without, and takes smaller steps.
         sample_every: the local term reads every n-th frame, to save time on long sequences.
         ema_rate: how far the "ema" rule moves towards each batch's extremes.
 
@@ -78,7 +79,7 @@ class FakeQuant(keras.layers.Layer):
         rule: str = "learned",
         initial_range: tuple[float, float] | None = None,
         per_channel: bool = False,
-        local_weight: float = 1.0,
+        local_weight: float | None = None,
         sample_every: int = 1,
         ema_rate: float = 0.01,
         **kwargs: Any,
@@ -92,7 +93,8 @@ class FakeQuant(keras.layers.Layer):
         self.rule = rule
         self.initial_range = initial_range and tuple(initial_range)
         self.per_channel = per_channel
-        self.local_weight = local_weight
+        gentle = local_weight is None and bits <= 3 and initial_range is None
+        self.local_weight = 1.0 if local_weight is None and not gentle else local_weight
         self.sample_every = sample_every
         self.ema_rate = ema_rate
         self.narrow = per_channel  # a layer also sets this on the quantizer of its weights
@@ -120,6 +122,7 @@ class FakeQuant(keras.layers.Layer):
         )
         # This is how RangeOptimizer tells ranges from weights, and finds an end's other end.
         self.range_min.ends = self.range_max.ends = (self.range_min, self.range_max)
+        self.range_min.pace = self.range_max.pace = 1.0 if self.local_weight is not None else 0.12
         OwnSideOfZero.warned = False
         if self.initial_range is None:
             self.calibrated = self.add_weight(

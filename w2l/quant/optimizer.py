@@ -57,7 +57,7 @@ class RelativeAdam(keras.optimizers.Optimizer):
         # With equal betas the two bias corrections reduce to one, and |direction| <= 1.
         direction = mean / (tf.sqrt(square * (1 - self.BETA ** (step + 1))) + 1e-20)
         rate = learning_rate * tf.maximum(1 / (1 + tf.square(step / self.settle_steps)), 0.02)
-        moved = variable - rate * width * direction
+        moved = variable - self._trainable_variables[index].pace * rate * width * direction
         # Each end stays on its own side of zero, so the two can never cross.
         self.assign(variable, tf.minimum(moved, 0.0) if is_min else tf.maximum(moved, 0.0))
 

@@ -6,6 +6,7 @@ import itertools
 import json
 import logging
 import time
+import zlib
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -15,10 +16,11 @@ import yaml
 from w2l.assets import asset
 from w2l.config import RunConfig
 from w2l.errors import InputError
-from w2l.files import PARTIAL_SUFFIX, write_atomically
+from w2l.files import PARTIAL_SUFFIX, read_bytes, write_atomically
 from w2l.runs.archives import (
     Arrays,
     Blueprint,
+    Damaged,
     FloatModel,
     check_version,
     read_archive,
@@ -27,11 +29,14 @@ from w2l.runs.archives import (
 from w2l.schema import flatten, parse, to_fields, version_needed
 
 RUNS = Path("runs")
+EARLIER = "earlier"  # holds a copy of a run as it was before each extension
 KEPT_CHECKPOINTS = 2
 # These may change on resume, since they do not alter the result. The data's content is compared.
-FREE_KEYS = {"run_dir", "data.root", "data.train", "data.dev", "data.test"} | {
+FREE_KEYS = {"run_dir", "train.workers", "data.root", "data.train", "data.dev", "data.test"} | {
     f"train.{action}_every" for action in ("log", "eval", "checkpoint")
 }
+STEP_KEYS = ("train.float_steps", "train.quant_steps")  # these may be raised
+SETUP_CRC = "setup_crc"
 
 log = logging.getLogger(__name__)
 
@@ -60,6 +65,9 @@ class RunFolder:
         self.info_file = path / "run.json"
         self.checkpoints = path / "checkpoints"
         self.float_weights = self.checkpoints / "float.npz"
+        self.warm_up = self.checkpoints / "warm-up.npz"  # the last float step, to go on from
+        self.best = self.checkpoints / "best.npz"
+        self.trained_mark = path / ".trained"  # outlives the checkpoints
         self.ranges_csv = path / "ranges.csv"
         self.tensorboard = path / "tensorboard"
         self.exports = path / "export"
@@ -76,7 +84,7 @@ class RunFolder:
 
     @classmethod
     def latest(cls) -> "RunFolder":
-        checkpoints = list(RUNS.glob("**/checkpoints/step-*.npz"))
+        checkpoints = [p for p in RUNS.glob("**/checkpoints/step-*.npz") if p.parts[-4] != EARLIER]
         if not checkpoints:
             raise InputError(f"there is no run under {RUNS}/; train one, or pass run_dir=DIR")
         return cls(max(checkpoints, key=lambda path: path.stat().st_mtime).parent.parent)
@@ -109,11 +117,11 @@ class RunFolder:
 
     def read_setup(self) -> tuple[RunConfig, RunInfo]:
         if not self.info_file.is_file():
-            raise InputError(f"{self.path} is not a run folder; pass one that training wrote")
+            raise InputError(f"{self.path} is not a run folder, as it has no run.json; pass one that training wrote")
+        contents = read_bytes(self.info_file), read_bytes(self.config_file)
         try:
-            info = dict(json.loads(self.info_file.read_bytes()))
-            config = yaml.safe_load(self.config_file.read_bytes())
-        except (OSError, ValueError, TypeError, yaml.YAMLError) as error:
+            info, config = dict(json.loads(contents[0])), yaml.safe_load(contents[1])
+        except (ValueError, TypeError, yaml.YAMLError) as error:
             raise InputError(
                 f"{self.path}: run.json or config.yaml is damaged; restore it from a copy"
             ) from error
@@ -126,42 +134,67 @@ class RunFolder:
     def check_same_settings(self, config: RunConfig) -> None:
         saved, wanted = (flatten(asdict(each)) for each in (self.read_setup()[0], config))
         for key in saved | wanted:
-            if key not in FREE_KEYS and saved.get(key) != wanted.get(key):
+            raised = key in STEP_KEYS and wanted[key] > saved[key] > 0
+            if key not in FREE_KEYS and not raised and saved.get(key) != wanted.get(key):
                 raise InputError(
                     f"{self.path} was started with {key}={saved.get(key)!r}, not "
                     f"{wanted.get(key)!r}; keep that setting, or pass a new run_dir"
                 )
 
-    def save_checkpoint(self, checkpoint: Checkpoint) -> None:
+    def save_checkpoint(self, checkpoint: Checkpoint, path: Path | None = None) -> None:
+        """Into the rolling pair of latest ones, unless it has a `path` of its own."""
         note = {name: value for name, value in vars(checkpoint).items() if name != "variables"}
-        newest = self.checkpoints / f"step-{checkpoint.step:09}.npz"
-        write_archive(newest, checkpoint.variables, note)
-        older = [path for path in self._checkpoint_files() if path <= newest]
-        for path in older[KEPT_CHECKPOINTS:]:
-            path.unlink()
+        newest = path or self.checkpoints / f"step-{checkpoint.step:09}.npz"
+        write_archive(newest, checkpoint.variables | {SETUP_CRC: self._setup_crc()}, note)
+        self.trained_mark.touch()
+        older = [] if path else [file for file in self.checkpoint_files() if file <= newest]
+        for file in older[KEPT_CHECKPOINTS:]:
+            file.unlink()
+
+    def _setup_crc(self) -> int:
+        """Ties a checkpoint to the alphabet and front end that it was trained with."""
+        info = to_fields(self.read_setup()[1]) if self.info_file.exists() else None
+        return zlib.crc32(json.dumps(info, sort_keys=True).encode())
+
+    def read_checkpoint(self, path: Path) -> Checkpoint:
+        variables, note = read_archive(path)
+        crc = variables.pop(SETUP_CRC, None)
+        if crc is not None and crc != self._setup_crc():
+            raise InputError(f"{self.info_file} is missing or has changed; restore it from a copy")
+        return Checkpoint(variables=variables, **note)
 
     def latest_checkpoint(self) -> Checkpoint | None:
-        for path in self._checkpoint_files():
-            try:
-                variables, note = read_archive(path)
-                return Checkpoint(variables=variables, **note)
-            except InputError:
-                log.warning("%s is damaged; falling back to the checkpoint before it", path)
+        """Only damage gives way to the one before. A file that cannot be read may be whole."""
+        paths = self.checkpoint_files()
+        for number, path in enumerate(paths):
+            with contextlib.suppress(Damaged):
+                checkpoint = self.read_checkpoint(path)
+                for damaged in paths[:number]:
+                    log.warning("%s is damaged; falling back to the checkpoint before it", damaged)
+                return checkpoint
+        if paths:
+            raise InputError(
+                f"every checkpoint in {self.checkpoints} is damaged; restore one from a copy, or "
+                "pass a new run_dir"
+            )
         return None
 
-    def _checkpoint_files(self) -> list[Path]:
-        return sorted(self.checkpoints.glob("step-*.npz"), reverse=True)
+    def checkpoint_files(self) -> list[Path]:
+        """The latest first. Unlike glob, listing a folder fails if it cannot be read."""
+        files = self.checkpoints.iterdir() if self.checkpoints.exists() else ()
+        return sorted((path for path in files if path.match("step-*.npz")), reverse=True)
 
 
 def read_float_model(source: str) -> FloatModel:
-    """The float weights of a run folder, of a weights file, or of the shipped model "an4"."""
+    """The float weights of a run folder, of a weights file, or of a shipped model."""
     path = Path(source).expanduser()
     if path.is_file():
         return FloatModel.read(path)
     if RunFolder(path).float_weights.is_file():
         return FloatModel.read(RunFolder(path).float_weights)
-    if source == "an4":
-        return FloatModel.read(asset("models/an4_float16.npz"))
+    if source in ("an4", "english"):
+        return FloatModel.read(asset(f"models/{source}_float16.npz"))
     raise InputError(
-        f"init_from={source} has no float weights; pass an4, or a run that is past its warm-up"
+        f"init_from={source} has no float weights; pass english, an4, a Keras or .npz file, "
+        "or a run that is past its warm-up"
     )

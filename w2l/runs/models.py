@@ -1,5 +1,7 @@
 """Keras models to and from a run's files."""
 
+import dataclasses
+
 import keras
 import numpy as np
 
@@ -10,6 +12,8 @@ from w2l.model.weights import assign_weights, build_model
 from w2l.quant import Mode, quantizers
 from w2l.runs.archives import Arrays, Blueprint, FloatModel
 from w2l.runs.folder import RunFolder
+
+BITS = "/bits"
 
 
 def model_from(
@@ -44,14 +48,27 @@ def restore(variables: dict[str, keras.Variable], saved: Arrays) -> None:
         variable.assign(saved[name])
 
 
-def load_quantized(folder: RunFolder) -> tuple[SpeechModel, int]:
-    """The model of the latest checkpoint, and that checkpoint's step."""
+def load_quantized(folder: RunFolder, best: bool = False) -> tuple[SpeechModel, int]:
+    """The model of the latest checkpoint, or of the best on dev, and that checkpoint's step."""
     config, info = folder.read_setup()
-    checkpoint = folder.latest_checkpoint()
+    if best and not folder.best.exists():
+        raise InputError(f"{folder.path} has kept no best checkpoint; export its last one")
+    checkpoint = folder.read_checkpoint(folder.best) if best else folder.latest_checkpoint()
     if checkpoint is None or not checkpoint.quantized:
         raise InputError(
             f"{folder.path} has no quantized checkpoint yet; resume it with the same train command"
         )
-    model = model_from(info.blueprint, config.quant)
+    model = model_from(info.blueprint, with_chosen_bits(config.quant, checkpoint.variables))
     restore(named_variables(model), checkpoint.variables)
     return model, checkpoint.step
+
+
+def chosen_bits(model: SpeechModel, quant: QuantConfig) -> Arrays:
+    """What a checkpoint must hold of widths that a byte budget chose."""
+    chosen = quantizers(model) if quant.budget_bytes else []
+    return {f"{quantizer.name}{BITS}": np.array(quantizer.bits) for quantizer in chosen}
+
+
+def with_chosen_bits(quant: QuantConfig, saved: Arrays) -> QuantConfig:
+    bits = {name.removesuffix(BITS): int(n) for name, n in saved.items() if name.endswith(BITS)}
+    return dataclasses.replace(quant, bits=quant.bits | bits)

@@ -1,18 +1,16 @@
 """Audio files and arrays in, mono float32 samples out."""
 
-import re
-import shutil
-import subprocess
-import tempfile
 from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 import soundfile
 from numpy.typing import ArrayLike, NDArray
 
 from w2l.errors import InputError
+from w2l.runtime import containers
 
 Samples = NDArray[np.float32]
 Seconds = float
@@ -21,9 +19,7 @@ MIN_SAMPLE_RATE = 1_000
 MAX_SAMPLE_RATE = 384_000
 MAX_CHANNELS = 32
 BLOCK_SECONDS = 10
-UNKNOWN_FRAMES = 2**62  # libsndfile reports more than this when the header gives no length
-MAX_OGG_PAGE = 65_307
-PIPED_WAV_SIZE = 0x7FFF0000  # programs that cannot seek back write a size above this, or 0
+LOUDEST = 32  # times full scale; beyond that, the samples were never scaled
 
 
 def check_sample_rate(sample_rate: float) -> None:
@@ -36,6 +32,8 @@ def check_sample_rate(sample_rate: float) -> None:
 
 def to_mono_float(samples: ArrayLike) -> Samples:
     """Scale integers by their type and average the channels of [samples, channels]."""
+    if isinstance(samples, bytes | bytearray | memoryview):
+        raise InputError("bytes have no sample type; pass numpy.frombuffer(data, 'int16')")
     array = np.asarray(samples)
     if array.ndim == 2 and array.shape[0] <= 2 and array.shape[1] > MAX_CHANNELS:
         array = array.T  # [channels, samples], as librosa and torchaudio give it
@@ -50,97 +48,51 @@ def to_mono_float(samples: ArrayLike) -> Samples:
     elif array.dtype.kind != "f":
         raise InputError(f"{array.dtype} samples have no known scale; pass int16 or float32")
     if array.ndim == 2:
-        array = array[:, 0] if array.shape[1] == 1 else array.mean(axis=1)
-    if array.size and not -1e6 < array.min() <= array.max() < 1e6:
-        raise InputError("the samples hold NaN, infinite or huge values; export the audio again")
+        array = array[:, 0] if array.shape[1] == 1 else _mixed(array)
+    if array.size and not -LOUDEST < array.min() <= array.max() < LOUDEST:
+        if not np.isfinite(array).all():
+            raise InputError("the samples hold NaN or infinite values; export the audio again")
+        raise InputError(
+            f"float samples have a full scale of 1, and these reach {np.abs(array).max():,.0f}; "
+            "divide 16-bit values by 32768, or pass them as int16"
+        )
     return np.ascontiguousarray(array, np.float32)
 
 
-def _ends_with_last_page(ogg: IO[bytes], size: int) -> bool:
-    """libsndfile reads a cut Ogg file up to the cut, without a word."""
-    ogg.seek(max(size - MAX_OGG_PAGE, 0))
-    return re.search(rb"OggS\x00[\x04-\x07]", ogg.read()) is not None
-
-
-class _Decoder(soundfile.SoundFile):
-    def seekable(self) -> bool:
-        # soundfile seeks after every read, which fails on a FLAC file with no sample count.
-        return bool(self.frames < UNKNOWN_FRAMES and super().seekable())
+def _mixed(channels: NDArray[np.floating]) -> NDArray[np.floating]:
+    """The mean, unless the channels cancel, as they do when one was wired the wrong way round."""
+    mean = channels.mean(axis=1)
+    cancel = len(mean) >= 1000 and 100 * np.square(mean).mean() < np.square(channels).mean()
+    return channels[:, np.abs(channels).max(axis=0).argmax()] if cancel else mean
 
 
 class AudioFile:
     """An audio file read in blocks, so that its length does not matter. Use it in `with`."""
 
-    def __init__(self, path: str | Path) -> None:
-        self.path = Path(path)
-        self._converted: IO[bytes] | None = None
+    def __init__(self, path: str | Path, source: IO[bytes] | None = None, channel: int | None = None) -> None:
+        """`source` stands in for the file. Without `channel`, which counts from 0, all are mixed."""
+        self.path, self._channel = Path(path), channel
         try:
-            self._decoder = self._open()
-            check_sample_rate(self._decoder.samplerate)
-            if self._decoder.channels > MAX_CHANNELS:
-                raise InputError(f"more than {MAX_CHANNELS} channels; mix it down to one")
+            with ExitStack() as stack:
+                file = source or stack.enter_context(self.path.open("rb"))
+                self._decoder = containers.open_decoder(file, stack)
+                check_sample_rate(self._decoder.samplerate)
+                if self._decoder.channels > MAX_CHANNELS:
+                    raise InputError(f"more than {MAX_CHANNELS} channels; mix it down to one")
+                if (channel or 0) >= self._decoder.channels:
+                    raise InputError(f"there is no channel {channel}, counting from 0; correct it")
+                self._open_files = stack.pop_all()
         except OSError as error:
             raise InputError(f"{path}: {error.strerror}; check the path") from error
         except InputError as error:
             raise InputError(f"{path}: {error}") from error
         self.sample_rate: int = self._decoder.samplerate
 
-    def _open(self) -> _Decoder:
-        with self.path.open("rb") as file:
-            header = file.read(4096)
-            size = file.seek(0, 2)
-            if header[:4] == b"OggS" and not _ends_with_last_page(file, size):
-                raise InputError("the file is truncated; copy it again")
-        if not header:
-            raise InputError("the file is empty; record or copy it again")
-        try:
-            decoder = _Decoder(self.path)
-        except (soundfile.LibsndfileError, TypeError):  # TypeError: a .raw name, with no header
-            return self._open_through_ffmpeg(header)
-        start = header.find(b"data") + 8
-        if header[:4] in (b"RIFF", b"RIFX") and start >= 8:
-            order: Any = "little" if header[:4] == b"RIFF" else "big"
-            declared = int.from_bytes(header[start - 4 : start], order)
-            if size - start < declared - 1 and declared < PIPED_WAV_SIZE:
-                raise InputError("the file is truncated; copy it again")
-            if declared == 0 and size > start and header[start : start + 4] != b"LIST":
-                return self._open_with_size_repaired(start)
-        return decoder
-
-    def _open_with_size_repaired(self, data_start: int) -> _Decoder:
-        self._converted = copy = tempfile.TemporaryFile()  # noqa: SIM115 (closed in __exit__)
-        with self.path.open("rb") as file:
-            shutil.copyfileobj(file, copy)
-        copy.seek(data_start - 4)
-        copy.write(b"\xff" * 4)
-        copy.seek(0)
-        return _Decoder(copy)
-
-    def _open_through_ffmpeg(self, header: bytes) -> _Decoder:
-        # Naming the container keeps ffmpeg from following a playlist to other files or hosts.
-        containers = {b"fLaC": "flac", b"RIFF": "wav", b"\x1aE\xdf\xa3": "matroska", b"#!AM": "amr"}
-        container = "mov" if header[4:8] == b"ftyp" else containers.get(header[:4])
-        if container is None:
-            raise InputError("not a known kind of audio file; convert it to WAV or FLAC")
-        if not shutil.which("ffmpeg"):
-            raise InputError(
-                "this encoding needs ffmpeg; install it, or convert the file elsewhere "
-                "with: ffmpeg -i INPUT output.wav"
-            )
-        self._converted = copy = tempfile.TemporaryFile()  # noqa: SIM115 (closed in __exit__)
-        command = ["ffmpeg", "-v", "error", "-xerror", "-nostdin", "-f", container]
-        command += ["-i", f"file:{self.path}", "-vn", "-c:a", "pcm_f32be", "-f", "au", "-"]
-        result = subprocess.run(command, stdout=copy, stderr=subprocess.PIPE, check=False)
-        if result.returncode or result.stderr:
-            raise InputError("damaged, or in an unsupported encoding; save it as 16-bit WAV")
-        copy.seek(0)
-        return _Decoder(copy)
-
     @property
     def seconds(self) -> Seconds | None:
         """The length that the header gives, if it gives one."""
         frames = self._decoder.frames
-        return frames / self.sample_rate if frames < UNKNOWN_FRAMES else None
+        return frames / self.sample_rate if self._decoder.seekable() else None
 
     def blocks(self, offset: Seconds = 0.0, duration: Seconds | None = None) -> Iterator[Samples]:
         decoder = self._decoder
@@ -152,14 +104,15 @@ class AudioFile:
                 position = decoder.seek(min(start, end))
             while position < end:
                 wanted = min(end - position, BLOCK_SECONDS * self.sample_rate // decoder.channels)
-                block = decoder.read(wanted, dtype="float32")
+                block = decoder.read(wanted, dtype="float32", always_2d=True)
                 if not len(block):
                     break
+                if self._channel is not None:
+                    block = block[:, self._channel]
                 yield to_mono_float(block[max(start - position, 0) :])
                 position += len(block)
-            # An MP3's length is only an estimate.
-            if position < end and decoder.seekable() and decoder.format != "MP3":
-                raise InputError("the file is truncated; copy it again")
+            if position < end and decoder.seekable() and decoder.length_is_exact:
+                raise InputError(containers.TRUNCATED)
         except soundfile.LibsndfileError as error:
             raise InputError(f"{self.path}: damaged or truncated; copy it again") from error
         except InputError as error:
@@ -171,15 +124,13 @@ class AudioFile:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._decoder.close()
-        if self._converted:
-            self._converted.close()
+        self._open_files.close()
 
 
 def read_audio(
-    path: str | Path, offset: Seconds = 0.0, duration: Seconds | None = None
+    path: str | Path, offset: Seconds = 0.0, duration: Seconds | None = None, channel: int | None = None
 ) -> tuple[Samples, int]:
     """The mono samples of a file, or of a part of it, and their sample rate."""
-    with AudioFile(path) as audio:
+    with AudioFile(path, channel=channel) as audio:
         blocks = [np.zeros(0, np.float32), *audio.blocks(offset, duration)]
         return np.concatenate(blocks), audio.sample_rate

@@ -1,5 +1,6 @@
 """A w2l `.tflite` file: a TFLite flatbuffer with one metadata entry. See docs/porting.md."""
 
+import contextlib
 import json
 import struct
 from dataclasses import dataclass
@@ -106,9 +107,11 @@ class ModelFile:
 
     @classmethod
     def read(cls, model: str | Path) -> "ModelFile":
-        """`model` is a path, or the name of a model that ships with w2l."""
+        """`model` is a file, a run folder, or the name of a model that ships with w2l."""
         path = Path(model)
-        if str(model) in SHIPPED_MODELS and not path.is_file():
+        if (path / "run.json").is_file():
+            path = _latest_export(path)
+        elif str(model) in SHIPPED_MODELS and not path.is_file():
             path = asset(f"models/{model}.tflite")
         try:
             with path.open("rb") as file:
@@ -123,6 +126,24 @@ class ModelFile:
             ) from error
         except InputError as error:
             raise InputError(f"{model}: {error}") from error
+
+
+def _latest_export(run: Path) -> Path:
+    """The newest quantized file of a run, unless the run has trained on since."""
+
+    def newest(pattern: str) -> Path | None:
+        paths = (path for path in run.glob(pattern) if path.name != "float.tflite")
+        return max(paths, key=lambda path: path.stat().st_mtime, default=None)
+
+    file, checkpoint = newest("export/*.tflite"), newest("checkpoints/step-*.npz")
+    report = file and file.with_suffix(".json")
+    with contextlib.suppress(OSError, ValueError, KeyError):  # the file serves without its report
+        fields = json.loads(report.read_bytes()) if report else {}
+        if checkpoint and fields.get("run_steps", fields["step"]) < int(checkpoint.stem[5:]):
+            file = None
+    if file is None:
+        raise InputError(f"{run} has no export of its latest step; run: w2l export run_dir={run}")
+    return file
 
 
 def _metadata_entries(content: bytes) -> dict[bytes, bytes]:

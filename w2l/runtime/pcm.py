@@ -1,57 +1,98 @@
-"""Live audio from a pipe: 16-bit little-endian PCM, raw or after a WAV header."""
+"""Audio from a pipe. 16-bit PCM, raw or after a WAV header, is read as it arrives."""
 
-import struct
+import contextlib
+import io
+import itertools
+import re
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import soundfile
 
 from w2l.errors import InputError
-from w2l.runtime.audio import MAX_CHANNELS, Samples, to_mono_float
+from w2l.runtime import containers
+from w2l.runtime.audio import MAX_CHANNELS, AudioFile, Samples, to_mono_float
 
 READ_BYTES = 1 << 16
-MAX_HEADER_CHUNKS = 16
-OTHER_FORMATS = (b"fLaC", b"OggS", b"NIST", b"RIFX", b"ID3\x03", b"ID3\x04")
+HEAD_BYTES = 4096  # an eighth of a second at 16 kHz
+OTHER_STARTS = rb"RIF[FX]|RF64|FORM|OggS|ID3[\x02-\x04]|wvpk|FLV\x01|#EXTM3U"
+TAGS = re.compile(rb"LIST|id3 |ID3|cue ")  # what may follow the samples of a WAV file
 FIX = "send 16-bit PCM, as `arecord -f S16_LE -r 16000` does"
+
+
+class _Rejoined(io.RawIOBase):
+    """A pipe with the bytes that were already taken from it back in front."""
+
+    def __init__(self, head: bytes, pipe: Any) -> None:
+        self._head, self._pipe = head, pipe
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        content = self._head[: len(buffer)] or self._pipe.read1(len(buffer))
+        buffer[: len(content)], self._head = content, self._head[len(content) :]
+        return len(content)
+
+
+def open_pipe(pipe: Any, sample_rate: int) -> "AudioFile | PcmReader":
+    """`sample_rate` applies to raw input. Any other format is read to its end, as a file is."""
+    head = pipe.read(HEAD_BYTES)
+    marked = re.match(OTHER_STARTS, head) or any(re.search(m, head[:24]) for m in containers.MARKS)
+    # MP3 and AAC have no mark but eleven set bits, with which samples can start too.
+    framed = re.match(rb"\xff[\xe0-\xff]", head) and _looks_compressed(head)
+    if _live_wav(head) or not (marked or framed):
+        return PcmReader(io.BufferedReader(_Rejoined(head, pipe)), sample_rate)
+    return AudioFile("standard input", io.BufferedReader(_Rejoined(head, pipe)))
+
+
+def _live_wav(head: bytes) -> tuple[int, int, int, int] | None:
+    """The sample rate, the channels, where the samples start, and how many bytes are promised."""
+    probe = io.BytesIO(head)
+    with contextlib.suppress(soundfile.LibsndfileError):
+        found = soundfile.SoundFile(probe) if head.startswith(b"RIFF") else None
+        if found is not None and found.subtype == "PCM_16" and found.channels <= MAX_CHANNELS:
+            start = probe.tell()
+            size = int.from_bytes(head[start - 4 : start], "little")
+            return found.samplerate, found.channels, start, size * (size < containers.UNKNOWN_SIZE)
+    return None
+
+
+def _looks_compressed(head: bytes) -> bool:
+    """Read as samples, compressed bytes leap across half the scale again and again."""
+    samples = np.frombuffer(head[: len(head) // 2 * 2], "<i2").astype(int)
+    return bool(np.sum(np.abs(np.diff(samples)) > 2**15) > len(samples) / 50) or b"LAME" in head
 
 
 class PcmReader:
     """`sample_rate` applies to raw input. A WAV header, which arecord sends, overrides it."""
 
-    def __init__(self, pipe: Any, sample_rate: int) -> None:
-        self._pipe = pipe
-        self.sample_rate, self._channels = sample_rate, 1
-        self._pending: bytes = pipe.read(4)
-        if not self._pending:
-            raise InputError(f"standard input is empty; {FIX}")
-        if self._pending in OTHER_FORMATS:
-            raise InputError(f"standard input holds an encoded file; pass its name, or {FIX}")
-        if self._pending == b"RIFF":
-            self._pending = b""
-            self._read_wav_header()
+    stopped = False  # set it when the user ends the input, which then is not truncated
 
-    def _read_wav_header(self) -> None:
-        self._pipe.read(8)
-        try:
-            for _ in range(MAX_HEADER_CHUNKS):
-                name, size = struct.unpack("<4sI", self._pipe.read(8))
-                if name == b"data":
-                    return
-                chunk = self._pipe.read(min(size + size % 2, READ_BYTES))
-                if name == b"fmt ":
-                    self._channels, self.sample_rate, bits = struct.unpack("<2xHI6xH", chunk[:16])
-                    if bits != 16 or not 1 <= self._channels <= MAX_CHANNELS:
-                        raise InputError(
-                            f"standard input has {self._channels} channel(s) of {bits} bits; {FIX}"
-                        )
-        except struct.error:
-            pass
-        raise InputError(f"standard input has a damaged WAV header; {FIX}")
+    def __init__(self, pipe: Any, sample_rate: int) -> None:
+        self._pipe, head = pipe, pipe.read(HEAD_BYTES)
+        if not head:
+            raise InputError(f"standard input is empty; {FIX}")
+        layout = _live_wav(head) or (sample_rate, 1, 0, 0)
+        self.sample_rate, self._channels, start, self._promised = layout
+        self._head = head[start:]
 
     def blocks(self) -> Iterator[Samples]:
         """Whatever has arrived, without waiting for a buffer to fill."""
-        while received := self._pipe.read1(READ_BYTES):
-            content = self._pending + received
+        pending, left = b"", self._promised
+        for received in itertools.chain([self._head], iter(lambda: self._pipe.read1(READ_BYTES), b"")):
+            if 0 < left < len(received) and TAGS.match(received, left):
+                received, self._pipe = received[:left], io.BytesIO()
+            content, left = pending + received, left - len(received)
             whole = len(content) - len(content) % (2 * self._channels)
-            self._pending = content[whole:]
+            pending = content[whole:]
             yield to_mono_float(np.frombuffer(content[:whole], "<i2").reshape(-1, self._channels))
+        if left > 1 and not self.stopped:
+            raise InputError(f"standard input: {containers.TRUNCATED}")
+
+    def __enter__(self) -> "PcmReader":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        pass

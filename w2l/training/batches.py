@@ -1,6 +1,11 @@
 """Batches in a few fixed shapes. Each depends only on the seed and step, so resuming is exact."""
 
+import contextlib
+import copy
+import multiprocessing
+import signal
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -77,6 +82,7 @@ class Batches:
         self.buckets = self._make_buckets(replicas)
         self.per_epoch = sum(-(-len(bucket.members) // bucket.rows) for bucket in self.buckets)
         self._plan: tuple[int, list[tuple[Bucket, NDArray[np.intp]]]] = (-1, [])
+        self._pool: tuple[ProcessPoolExecutor | None, int] = None, 0
 
     def _make_buckets(self, replicas: int) -> list[Bucket]:
         lengths = np.array([example.frames for example in self._dataset.train])
@@ -148,21 +154,55 @@ class Batches:
         dataset, seconds = self._dataset, self._config.batch_seconds
         return evaluation_batches(dataset.store, dataset.dev, self._blueprint, seconds)
 
+    @contextlib.contextmanager
+    def in_workers(self, count: int) -> Iterator[None]:
+        """While it lasts, `stream` has its batches built by that many processes."""
+        if not count:
+            yield
+            return
+        context = multiprocessing.get_context("spawn")  # TensorFlow does not survive a fork
+        with ProcessPoolExecutor(count, context, _adopt, (copy.copy(self),)) as pool:
+            self._pool = pool, count
+            yield
+
     def stream(self, start: int, stop: int, context: tf.distribute.InputContext) -> tf.data.Dataset:
         """This worker's batches for those steps, replica by replica, prepared in the background."""
         replicas = context.num_replicas_in_sync
         local = replicas // context.num_input_pipelines
-        spec = batch_spec(self._front_end.size)
+        spec, (pool, workers) = batch_spec(self._front_end.size), self._pool
 
         def load(index: int) -> Batch:
             step, replica = divmod(int(index), local)
-            return self.at(step, context.input_pipeline_id * local + replica, replicas)
+            share = step, context.input_pipeline_id * local + replica, replicas
+            return pool.submit(_build, *share).result() if pool else self.at(*share)
 
         def load_tensors(index: tf.Tensor) -> Batch:
             arrays = tf.numpy_function(load, [index], [part.dtype for part in spec])
             return Batch(*map(tf.ensure_shape, arrays, (part.shape for part in spec)))
 
-        return tf.data.Dataset.range(start * local, stop * local).map(load_tensors).prefetch(4)
+        steps = tf.data.Dataset.range(start * local, stop * local)
+        return steps.map(load_tensors, 2 * workers or None, deterministic=True).prefetch(4)
+
+    @property
+    def dev_examples(self) -> list[Example]:
+        """In the order that `dev` gives them."""
+        return _longest_first(self._dataset.dev)
+
+
+_adopted: list[Batches] = []  # in a worker process
+
+
+def _adopt(batches: Batches) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent finishes its step first
+    _adopted.append(batches)
+
+
+def _build(step: int, replica: int, replicas: int) -> Batch:
+    return _adopted[0].at(step, replica, replicas)
+
+
+def _longest_first(examples: list[Example]) -> list[Example]:
+    return sorted(examples, key=lambda example: example.frames, reverse=True)
 
 
 def evaluation_batches(
@@ -170,7 +210,7 @@ def evaluation_batches(
 ) -> Iterator[tuple[Batch, list[str]]]:
     """Clips as they were recorded, longest first, with their transcripts."""
     front_end = blueprint.front_end
-    examples = sorted(examples, key=lambda example: example.frames, reverse=True)
+    examples = _longest_first(examples)
     while examples:
         seconds = (examples[0].frames + blueprint.model.look_ahead) * front_end.frame_seconds
         # A user's model may look ahead, into the padding that a batch would give it.

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from w2l.corpus.scoring import Score, score
+from w2l.corpus.scoring import Score, ranking_rate, score
 from w2l.runs.archives import Blueprint
 from w2l.runtime.alphabet import Alphabet
 from w2l.runtime.decoding import greedy_text
@@ -19,6 +19,10 @@ class DevResult:
     loss: float  # per letter
     score: Score
     transcripts: list[tuple[str, str]]  # (reference, hypothesis)
+
+    @property
+    def ranking_rate(self) -> float:
+        return ranking_rate(self.score, [reference for reference, _ in self.transcripts])
 
 
 def evaluate(

@@ -4,11 +4,12 @@ import functools
 import logging
 import threading
 from dataclasses import dataclass
+from pathlib import Path
 
 import keras
 import tensorflow as tf
 
-from w2l.config import RunConfig
+from w2l.config import QuantConfig, RunConfig
 from w2l.errors import InputError
 from w2l.model.stock import SpeechModel
 from w2l.model.weights import assign_weights, folded_weights, for_any_shape
@@ -16,7 +17,15 @@ from w2l.quant import Mode, calibrate, quantizers
 from w2l.runs import range_history
 from w2l.runs.archives import Blueprint, FloatModel
 from w2l.runs.folder import Checkpoint, RunFolder
-from w2l.runs.models import model_from, model_with, restore
+from w2l.runs.models import (
+    chosen_bits,
+    model_from,
+    model_with,
+    named_variables,
+    restore,
+    with_chosen_bits,
+)
+from w2l.training import budget
 from w2l.training.batches import Batches
 from w2l.training.evaluation import evaluate
 from w2l.training.learner import Learner
@@ -45,10 +54,12 @@ class Loop:
     step: int = 0  # updates done so far
     skipped_steps: int = 0
     dev_wer: float | None = None
+    _best: float | None = None  # the lowest of those in the quantized steps
 
     def run(self, start: FloatModel | None, checkpoint: Checkpoint | None) -> None:
         """Train to the end, from `checkpoint`, or else from `start`, or else from scratch."""
         keras.utils.set_random_seed(self.config.seed)
+        quant = self.config.quant
         if checkpoint:
             self.step, self.skipped_steps = checkpoint.step, checkpoint.skipped_steps
             self.dev_wer = checkpoint.dev_wer
@@ -56,14 +67,17 @@ class Loop:
             self._score_start(start, self.recorder)
         if checkpoint and checkpoint.quantized:
             has_float = self.folder.float_weights.exists()
-            learner = self._quantized(
-                FloatModel.read(self.folder.float_weights) if has_float else None
-            )
+            start = FloatModel.read(self.folder.float_weights) if has_float else None
+            learner = self._quantized(start, with_chosen_bits(quant, checkpoint.variables))
             restore(learner.variables, checkpoint.variables)
+            if self.folder.best.exists():
+                self._best = self.folder.read_checkpoint(self.folder.best).dev_wer
         else:
             if self.config.train.float_steps:
                 start = self._warm_up(start, checkpoint)
-            learner = self._quantized(start)
+            if quant.budget_bytes:
+                quant = budget.fit(start, quant, self.batches)
+            learner = self._quantized(start, quant)
             self._start_ranges(learner.model)
             if self.recorder:
                 if start:
@@ -96,10 +110,14 @@ class Loop:
         if checkpoint:
             restore(learner.variables, checkpoint.variables)
         self._train(learner, self.config.train.float_steps)
-        return FloatModel(self.blueprint, folded_weights(model))
+        if self.recorder:
+            self._save(learner, self.folder.warm_up)
+        weights, kept = folded_weights(model), self.config.train.keep_start
+        if start and kept:
+            weights = {name: w + kept * (start.weights[name] - w) for name, w in weights.items()}
+        return FloatModel(self.blueprint, weights)
 
-    def _quantized(self, start: FloatModel | None) -> Learner:
-        quant = self.config.quant
+    def _quantized(self, start: FloatModel | None, quant: QuantConfig) -> Learner:
         with self.strategy.scope():
             model = model_from(self.blueprint, quant)
             teacher = model_with(start, quant, Mode.FLOAT) if start and quant.distill else None
@@ -141,9 +159,7 @@ class Loop:
                     if learner.quantized:
                         recorder.ranges(self.step, learner, self.batches.at(self.step - 1))
                 if last or self.step % train.eval_every == 0:
-                    result = evaluate(learner.infer, self.batches.dev(), self.blueprint)
-                    recorder.dev(self.step, learner, result)
-                    self.dev_wer = result.score.wer
+                    self._score(learner, recorder)
                 if stopping or last or (self.step % train.checkpoint_every == 0 and update.applied):
                     self._save(learner)
             if stopping and self.step < train.steps:
@@ -152,8 +168,19 @@ class Loop:
                     f"with run_dir={self.folder.path}"
                 )
 
-    def _save(self, learner: Learner) -> None:
-        variables = {name: variable.numpy() for name, variable in learner.variables.items()}
-        self.folder.save_checkpoint(
-            Checkpoint(self.step, learner.quantized, variables, self.skipped_steps, self.dev_wer)
-        )
+    def _score(self, learner: Learner, recorder: Recorder) -> None:
+        result = evaluate(learner.infer, self.batches.dev(), self.blueprint)
+        recorder.dev(self.step, learner, result)
+        recorder.worst_clips(self.step, result, self.batches.dev_examples)
+        self.dev_wer = result.ranking_rate
+        if learner.quantized and (self._best is None or self.dev_wer <= self._best):
+            self._best = self.dev_wer
+            self._save(learner, self.folder.best)
+
+    def _save(self, learner: Learner, path: Path | None = None) -> None:
+        held = named_variables(learner.model) if path == self.folder.best else learner.variables
+        variables = {name: variable.numpy() for name, variable in held.items()}
+        if learner.quantized:
+            variables |= chosen_bits(learner.model, self.config.quant)
+        checkpoint = Checkpoint(self.step, learner.quantized, variables, self.skipped_steps, self.dev_wer)
+        self.folder.save_checkpoint(checkpoint, path)

@@ -1,26 +1,35 @@
 """What a run shows and logs as it goes. Of several workers, only the chief has a recorder."""
 
+import contextlib
+import io
 import logging
 import time
 from dataclasses import asdict
 from datetime import timedelta
 
 import numpy as np
+import soundfile
 from rich import progress
+from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.hparams import api as hparams
 from tensorboard.plugins.hparams import summary_v2 as hparams_summary
 
 from w2l.config import RunConfig
+from w2l.corpus import mistakes
+from w2l.errors import InputError
 from w2l.quant import observe
 from w2l.quant.board import Board
 from w2l.runs import range_history
 from w2l.runs.folder import RunFolder
+from w2l.runtime.audio import Samples, read_audio
 from w2l.schema import flatten
 from w2l.training.batches import Batch
+from w2l.training.dataset import Example
 from w2l.training.evaluation import DevResult
 from w2l.training.learner import Learner, Update
 
 SAMPLE_TRANSCRIPTS = 8
+WORST_CLIPS, HEARD_SECONDS = 3, 15
 
 log = logging.getLogger(__name__)
 
@@ -106,6 +115,19 @@ class Recorder:
             "Start (float): dev WER %.1f%%, CER %.1f%%, loss %.3f.", 100 * wer, 100 * cer, result.loss
         )
 
+    def worst_clips(self, step: int, result: DevResult, examples: list[Example]) -> None:
+        errors = [mistakes.count_errors(mistakes.aligned(*pair)) for pair in result.transcripts]
+        worst = sorted(range(len(errors)), key=lambda index: -errors[index])[:WORST_CLIPS]
+        rows = []
+        for place, index in enumerate(worst, 1):
+            clip = examples[index].utterance
+            assert clip
+            rows.append([str(place), clip.audio.name, str(errors[index]), *result.transcripts[index]])
+            with contextlib.suppress(InputError):  # the corpus may have moved since it was cached
+                audio = read_audio(clip.audio, clip.offset, clip.duration, clip.channel)
+                self._board.summary(step, _audio_summary(f"dev/worst_{place}", *audio))
+        self._board.table(step, "dev/worst", ("place", "clip", "errors", "said", "heard"), rows)
+
     def dev(self, step: int, learner: Learner, result: DevResult) -> None:
         wer, cer = self._scores(step, result)
         pace = (time.monotonic() - self._started) / max(step - self._first_step, 1)
@@ -114,6 +136,13 @@ class Recorder:
             "Step %d/%d (%s): dev WER %.1f%%, CER %.1f%%, loss %.3f; about %s left.",
             *(step, self._steps, _phase(learner), 100 * wer, 100 * cer, result.loss, left),
         )
+
+
+def _audio_summary(tag: str, samples: Samples, sample_rate: int) -> Summary:
+    wav = io.BytesIO()
+    soundfile.write(wav, samples[: HEARD_SECONDS * sample_rate].clip(-1, 1), sample_rate, format="WAV")
+    audio = Summary.Audio(encoded_audio_string=wav.getvalue(), content_type="audio/wav")
+    return Summary(value=[Summary.Value(tag=tag, audio=audio)])
 
 
 def _phase(learner: Learner) -> str:

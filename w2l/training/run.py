@@ -11,36 +11,37 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-from w2l.config import KERAS_SUFFIXES, RunConfig
+from w2l.config import RunConfig
 from w2l.corpus.checking import choose_alphabet
 from w2l.corpus.folders import Splits
 from w2l.corpus.reading import locate
 from w2l.corpus.splitting import choose_splits
 from w2l.errors import InputError
-from w2l.model.front_ends import build_front_end, normalised
-from w2l.model.weights import with_new_alphabet
-from w2l.runs.archives import Blueprint, FloatModel, read_arrays
-from w2l.runs.folder import RunFolder, RunInfo, read_float_model
+from w2l.model.front_ends import build_front_end
+from w2l.runs import range_history, resuming
+from w2l.runs.archives import Blueprint, FloatModel
+from w2l.runs.folder import RunFolder, RunInfo
 from w2l.training import allocator, distribution
 from w2l.training.batches import Batches
 from w2l.training.dataset import Dataset, prepare
-from w2l.training.importing import from_keras_file, from_named_arrays
 from w2l.training.loop import Loop
 from w2l.training.recorder import Recorder
-
-EVENING_CLIPS = 24  # enough to see how large each channel of a Keras model gets
+from w2l.training.starting import adopt_start, fitted_to_data, is_keras_file
 
 log = logging.getLogger(__name__)
 
 
 def train(config: RunConfig) -> float | None:
-    """Train to the end and return the dev WER, which workers other than the chief do not know."""
+    """Train to the end and return the dev WER, which workers other than the chief do not know.
+
+    For a script that is written without spaces, it is the CER.
+    """
     allocator.keep_freed_memory()
     strategy = distribution.make_strategy(config.train.strategy)
     chief = distribution.is_chief(strategy)
     if config.train.strategy == "multi_worker" and not config.run_dir:
         raise InputError("several workers need one shared folder; pass run_dir=DIR")
-    config, start = _adopt_start(_with_absolute_paths(config))
+    config, start = adopt_start(_with_absolute_paths(config))
     splits = choose_splits(config.data)
     folder = (
         RunFolder(Path(config.run_dir).expanduser()) if config.run_dir else RunFolder.create_new()
@@ -50,19 +51,18 @@ def train(config: RunConfig) -> float | None:
         stack.enter_context(distribution.reporting_lost_workers(strategy))
         if chief:
             stack.enter_context(folder.locked())
-        checkpoint = folder.latest_checkpoint()
-        if checkpoint:
-            folder.check_same_settings(config)
-            if checkpoint.step == config.train.steps:
-                log.info(
-                    "%s is finished, and stays as it is. Pass a new run_dir to train again.",
-                    folder.path,
-                )
-                return checkpoint.dev_wer
+        checkpoint = resuming.resume_point(folder, config)
+        if checkpoint and checkpoint.step == config.train.steps:
+            log.info(
+                "%s is finished, and stays as it is. Raise train.quant_steps to go on, or pass a "
+                "new run_dir to train again.",
+                folder.path,
+            )
+            return checkpoint.dev_wer
         log.info(
-            "%s %s.",
+            "%s %s, on %s.",
             f"Resuming at step {checkpoint.step} in" if checkpoint else "Training in",
-            folder.path,
+            *(folder.path, distribution.describe(strategy)),
         )
 
         scratch = stack.enter_context(tempfile.TemporaryFile(dir=folder.path if chief else None))
@@ -75,17 +75,22 @@ def train(config: RunConfig) -> float | None:
         )
         distribution.check_agreement(strategy, zlib.crc32(fingerprint.encode()) % 2**24)
         if start:
-            start = _fitted_to_data(start, config, dataset, info.blueprint)
-        if chief:
+            start = fitted_to_data(start, config, dataset, info.blueprint)
+        if chief and checkpoint:
+            resuming.prepare_extension(folder, config, checkpoint)
+        if chief and not (checkpoint and folder.read_setup()[0] == config):
             folder.write_setup(config, info)
 
         recorder = stack.enter_context(Recorder(folder, config, step)) if chief else None
         batches = Batches(dataset, info.blueprint, config, strategy.num_replicas_in_sync)
         stop = stack.enter_context(_stop_on_signal())
+        stack.enter_context(batches.in_workers(distribution.batch_workers(config.train.workers)))
         loop = Loop(config, info.blueprint, batches, folder, strategy, recorder, stop)
         loop.run(start, checkpoint)
     if loop.skipped_steps:
         log.warning("%d steps were skipped for a non-finite loss or gradient.", loop.skipped_steps)
+    for advice in range_history.advice(folder.ranges_csv, config.quant) if chief else ():
+        log.info("Note: %s", advice)
     log.info("Done. Export it with: w2l export run_dir=%s", folder.path)
     log.info("See the ranges with: tensorboard --logdir %s", folder.path)
     return loop.dev_wer
@@ -101,57 +106,17 @@ def _with_absolute_paths(config: RunConfig) -> RunConfig:
     return dataclasses.replace(config, data=dataclasses.replace(config.data, **paths))  # type: ignore[arg-type]
 
 
-def _is_keras_file(config: RunConfig) -> bool:
-    return (config.init_from or "").lower().endswith(KERAS_SUFFIXES)
-
-
-def _fitted_to_data(
-    start: FloatModel, config: RunConfig, dataset: Dataset, blueprint: Blueprint
-) -> FloatModel:
-    if _is_keras_file(config):
-        examples = dataset.train[:: -(-len(dataset.train) // EVENING_CLIPS)]
-        clips = [blueprint.front_end.from_energies(dataset.store.read(each)) for each in examples]
-        start = from_keras_file(Path(config.init_from or "").expanduser(), config, clips)
-    if blueprint.architecture and start.blueprint.alphabet != blueprint.alphabet:
-        raise InputError(f"a Keras model keeps its classes; pass 'data.alphabet={start.blueprint.alphabet}'")
-    weights = with_new_alphabet(start.weights, start.blueprint.alphabet, blueprint.alphabet)
-    return FloatModel(blueprint, weights)
-
-
-def _adopt_start(config: RunConfig) -> tuple[RunConfig, FloatModel | None]:
-    if config.data.blank is not None and not _is_keras_file(config):
-        raise InputError("data.blank describes a Keras file; pass init_from=MODEL.keras, or drop it")
-    if config.quant.distill and not (config.init_from or config.train.float_steps):
-        raise InputError(
-            "quant.distill needs a float model to learn from; pass init_from=, or set "
-            "train.float_steps above 0, or quant.distill=0"
-        )
-    if not config.init_from:
-        return config, None
-    path = Path(config.init_from).expanduser()
-    if _is_keras_file(config):
-        start = from_keras_file(path, config)
-        return dataclasses.replace(config, model=start.blueprint.model), start
-    if path.is_file() and "note" not in (arrays := read_arrays(path)):
-        return config, from_named_arrays(arrays, config, path)
-    start = read_float_model(config.init_from)
-    model, features = start.blueprint.model, start.blueprint.features
-    if (model, features) != (config.model, config.features):
-        log.info("The model and features are those of init_from=%s.", config.init_from)
-    return dataclasses.replace(config, model=model, features=features), start
-
-
 def prepare_data(
     config: RunConfig, splits: Splits, start: FloatModel | None, scratch: IO[bytes]
 ) -> tuple[Dataset, RunInfo]:
     alphabet = choose_alphabet(config.data.alphabet, splits["train"], splits["dev"])
     front_end = start.blueprint.front_end if start else build_front_end(config.features)
     dataset = prepare(config, splits, alphabet, front_end, scratch)
-    if config.features.normalise == "corpus" and (not start or _is_keras_file(config)):
-        front_end = normalised(front_end, map(dataset.store.read, dataset.train))
+    if config.features.normalise == "corpus" and (not start or is_keras_file(config)):
+        front_end = dataclasses.replace(front_end, mean=dataset.mean, deviation=dataset.deviation)
     architecture = start.blueprint.architecture if start else None
     blueprint = Blueprint(config.model, config.features, front_end, alphabet.characters, architecture)
-    return dataset, RunInfo(blueprint, dataset.store.digest.hexdigest())
+    return dataset, RunInfo(blueprint, dataset.digest)
 
 
 def _check_same_data(folder: RunFolder, info: RunInfo) -> RunInfo:
