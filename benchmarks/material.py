@@ -3,6 +3,7 @@
 import argparse
 import functools
 import json
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,9 @@ from benchmarks.common import arguments
 from models.english_data import DEV_SPEAKERS, Aligner
 from w2l.corpus.manifest import Manifest, Utterance
 from w2l.corpus.reading import pick_split, read_splits
-from w2l.runtime import read_audio
+from w2l.files import replacing
+from w2l.runtime import Recognizer, read_audio
+from w2l.runtime.features import Frames
 from w2l.runtime.timing import Audio
 
 DIGITS = "zero one two three four five six seven eight nine".split()
@@ -74,3 +77,20 @@ def at_8_khz(word: Utterance) -> Audio:
         loud = np.flatnonzero(np.abs(samples) > 0.03 * np.abs(samples).max())
         samples = samples[loud[0] : loud[-1]]
     return soxr.resample(samples, rate, 8000), 8000
+
+
+def logits_of(recognizer: Recognizer, clips: list[Utterance], work: Path) -> list[Frames]:
+    """Kept in `work`, so that trying a decoder does not run the network again."""
+    names = repr([clip.audio.name for clip in clips]).encode()
+    saved = work / f"logits-{zlib.crc32(recognizer.file.content + names):08x}.npz"
+    if not saved.exists():
+        found = [recognizer.logits(recognizer.features(*read_audio(c.audio))) for c in clips]
+        with replacing(saved) as file:
+            np.savez(file, *found)
+    return list(np.load(saved).values())
+
+
+def decoded(recognizer: Recognizer, logits: Frames) -> str:
+    decoder = recognizer.decoder()
+    decoder.feed(logits)
+    return " ".join(spelling.word for spelling in decoder.words(final=True))

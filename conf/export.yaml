@@ -7,6 +7,7 @@ defaults:
   - override hydra/hydra_logging: none
 
 run_dir: null
+model: null
 clips: null
 max_clips: null
 checkpoint: last

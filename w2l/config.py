@@ -265,5 +265,6 @@ class ExportConfig:
     run_dir: str | None  # null takes the latest run under runs/
     clips: str | None  # a corpus to verify and score on; null takes the run's test or dev set
     max_clips: Count | None
+    model: Literal["english", "an4"] | None = None  # a shipped model, in place of a run
     checkpoint: Literal["last", "best"] = "last"  # best is by the dev score of the quantized steps
     beam: BeamSettings | None = None  # search settings for the file to carry

@@ -5,12 +5,10 @@ import subprocess
 import venv
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
-from w2l.config import ModelConfig
 
-
-def command(work: Path, module: str, model: ModelConfig) -> list[str | Path]:
-    """Starts `module` of this package, whose first argument is the model's blocks."""
+def python(work: Path) -> Path:
     home = work / "tfmot-venv"
     python = home / "bin/python"
     if not (home / "ready").exists():
@@ -18,5 +16,10 @@ def command(work: Path, module: str, model: ModelConfig) -> list[str | Path]:
         pins = Path(__file__).with_name("requirements.txt")
         subprocess.run([python, "-m", "pip", "install", "-q", "-r", pins], check=True)
         (home / "ready").touch()
+    return python
+
+
+def command(work: Path, module: str, model: Any) -> list[str | Path]:
+    """Starts `module` of this package, whose first argument is the model's blocks."""
     blocks = json.dumps([asdict(block) for block in model.unrolled])
-    return [python, "-m", f"{__package__}.{module}", blocks]
+    return [python(work), "-m", f"{__package__}.{module}", blocks]

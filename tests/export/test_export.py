@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import tensorflow as tf
 from ai_edge_litert import schema_py_generated as tflite
 
 import w2l
@@ -19,20 +18,18 @@ from tests.support import (
     run_config,
     train,
 )
-from w2l.config import TargetConfig
 from w2l.errors import InputError
 from w2l.export import parity, pipeline
-from w2l.export.building import Anatomy
 from w2l.export.flatbuffer import pack, tensor_index
-from w2l.export.speech_file import make_file
-from w2l.quant import calibrate, make_grid, observe
+from w2l.export.speech_file import WHOLE, make_file
+from w2l.quant import calibrate, make_grid
+from w2l.quant.lowering import lower
 from w2l.runs.folder import RunFolder
 from w2l.runtime import Recognizer, read_audio
 from w2l.runtime.model_file import ModelFile, op_name, unpack
 from w2l.runtime.network import KERNELS, Network
 
 TARGETS = ["u8", "u8_stream", "int8", "int8_stream", "micro"]
-WHOLE = TargetConfig(None, None, streaming=False, chunk_frames=None)
 FEATURES = np.random.default_rng(0).normal(size=(3000, 40)).astype(np.float32)
 
 
@@ -110,13 +107,8 @@ def test_load_model_gives_the_files_logits(exported, int8_run):
 @pytest.mark.parametrize("name", ["u8", "int8"])
 def test_reference_kernels_stay_within_one_step_for_each_layer(exported, request, name):
     model = w2l.load_model(request.getfixturevalue(f"{name}_run"))
-    features = FEATURES[None, None, :300]
-    steps = parity.layer_differences(
-        flatbuffer_of(exported(name)),
-        Anatomy.of(model, features).activations,
-        observe(model, features),
-        kernels="reference",
-    )
+    lowered, file = lower(model, (1, None, 40), (1, 3, 40)), flatbuffer_of(exported(name))
+    steps = parity.layer_differences(file, model, lowered, FEATURES[None, :300], "reference")
     assert len(steps) == 6 and max(steps.values()) <= 1
 
 
@@ -127,7 +119,7 @@ def test_a_dead_channel_with_a_large_bias_does_not_wrap_around(int8_run):
     conv.bias.assign(np.where(np.arange(24) > 0, conv.bias.numpy(), 5.0))
     calibrate(model, FEATURES[None])
     blueprint = RunFolder(int8_run).read_setup()[1].blueprint
-    file = make_file(model, Anatomy.of(model, FEATURES[None]), blueprint, WHOLE)
+    file, _ = make_file(model, blueprint.alphabet, blueprint.front_end, WHOLE)
     for kernels in KERNELS:
         network = Network(file, kernels=kernels)
         logits = network.dequantize(network.session().feed(network.quantize(FEATURES)))
@@ -139,20 +131,21 @@ def test_a_range_that_no_kernel_can_serve_is_refused_by_name(u8_run):
     model.blocks[1].output_quant.set_range(0.0, 0.0)
     blueprint = RunFolder(u8_run).read_setup()[1].blueprint
     with pytest.raises(InputError, match="block02.output has a range too far"):
-        make_file(model, Anatomy.of(model, FEATURES[None]), blueprint, WHOLE)
+        make_file(model, blueprint.alphabet, blueprint.front_end, WHOLE)
 
 
 @pytest.mark.parametrize("fault", ["weights", "scale"])
 def test_a_mismatch_names_the_first_layer_and_writes_nothing(cli, run_copy, monkeypatch, fault):
     def faulty(*arguments):
-        model = unpack(make_file(*arguments).content)
+        file, lowered = make_file(*arguments)
+        model = unpack(file.content)
         for name in ("block02.weights", "letters.weights"):
             tensor = model.subgraphs[0].tensors[tensor_index(model, name)]
             if fault == "scale":
                 tensor.quantization.scale = np.nextafter(tensor.quantization.scale, np.float32(1))
             else:
                 model.buffers[tensor.buffer].data = model.buffers[tensor.buffer].data[::-1].copy()
-        return ModelFile.parse(pack(model))
+        return ModelFile.parse(pack(model)), lowered
 
     monkeypatch.setattr(pipeline, "make_file", faulty)
     result = cli("export", f"run_dir={run_copy}", "max_clips=2")
@@ -160,14 +153,40 @@ def test_a_mismatch_names_the_first_layer_and_writes_nothing(cli, run_copy, monk
     assert not (run_copy / "export").exists()
 
 
-def test_a_failing_converter_leaves_the_run_untouched(cli, run_copy, monkeypatch):
-    def fail(self):
-        raise RuntimeError("no such op\nand a long log")
+def test_export_never_calls_tensorflows_converter(run_copy, monkeypatch):
+    monkeypatch.setattr("tensorflow.lite.TFLiteConverter", None)
+    monkeypatch.setattr("tensorflow.compat.v1.lite.TFLiteConverter", None)
+    assert export(run_copy, "max_clips=1").parity.clips == 1
 
-    before = sorted(run_copy.rglob("*"))
-    monkeypatch.setattr(tf.compat.v1.lite.TFLiteConverter, "convert", fail)
-    assert_one_error_line(cli("export", f"run_dir={run_copy}"), "converter failed (no such op)")
-    assert sorted(run_copy.rglob("*")) == before
+
+def test_a_signature_names_the_tensors_in_their_positions(exported):
+    interpreter = Recognizer(exported("int8_stream").file).network.runner.interpreter
+    signature, states = interpreter.get_signature_runner(), ["state1", "state2", "state3"]
+    for first, side in (("features", "input"), ("logits", "output")):
+        named, listed = (getattr(o, f"get_{side}_details")() for o in (signature, interpreter))
+        assert [named[name]["index"] for name in [first, *states]] == [d["index"] for d in listed]
+
+
+def test_one_flipped_bit_anywhere_is_refused(exported):
+    content = Path(exported("u8").file).read_bytes()
+    assert b'{"format_version":1,' in content
+    for place in np.random.default_rng(0).integers(len(content), size=200):
+        flipped = bytearray(content)
+        flipped[place] ^= 4
+        with pytest.raises(InputError, match="checksum"):
+            ModelFile.parse(bytes(flipped))
+
+
+def test_the_float_file_runs_in_every_command_and_a_run_folder_is_a_model(cli, run_copy):
+    assert_one_error_line(cli("transcribe", run_copy, SENTENCE), "w2l export run_dir=")
+    quantized = export(run_copy, "max_clips=3", "beam={width:7}")
+    report = export(run_copy, "export=float", "max_clips=3")
+    assert report.file.endswith("float.tflite") and report.size_bytes > quantized.size_bytes
+    assert report.scores["file"] == quantized.scores["float"] and quantized.unrounded
+    for command in (["transcribe", SENTENCE], ["inspect"], ["bench", SENTENCE], ["targets", "--clips=1"]):
+        assert cli(command[0], report.file, *command[1:])[0] == 0
+    recognizer = Recognizer(run_copy)
+    assert (recognizer.metadata.scheme, recognizer.beam.width) == ("u8", 7)
 
 
 def test_arm_hosts_get_one_step_for_each_layer_and_are_told(cli, run_copy, monkeypatch):
@@ -191,7 +210,9 @@ def test_widths_that_tflite_cannot_run_are_refused(cli, tmp_path):
 
 def test_w4_packs_its_weights(tmp_path, u8_run):
     run = train(tmp_path / "run", "quant=w4", f"init_from={u8_run}", "train.float_steps=0")
-    model = flatbuffer_of(export(run))
+    report = export(run, "export=int8")
+    assert report.file.endswith("w4.tflite")
+    model = flatbuffer_of(report)
     weights = model.subgraphs[0].tensors[tensor_index(model, "block02.weights")]
     assert weights.type == tflite.TensorType.INT4
     assert len(model.buffers[weights.buffer].data) == np.prod(weights.shape) / 2

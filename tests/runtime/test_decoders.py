@@ -125,6 +125,8 @@ def test_lists_and_models_read_the_same_however_they_were_saved(files, tmp_path,
         ("lm", ARPA[:-30], "lm:"),
         ("lm", ARPA.replace("-1.0\tgoad", "nan\tgoad"), "lm:12: expected"),
         ("lm", ARPA.replace("1=6", "1=99999999999"), "prune"),
+        ("lm", "mmap lm http", "binary"),
+        ("lm", "a sentence\n", "w2l lm "),
     ],
 )
 def test_bad_lists_and_models_say_why(files, name, text, message):

@@ -11,9 +11,9 @@ from w2l.runtime.decoding import greedy_text
 CLIP = "data/sentence.opus"  # bundled, so that no user's recording leaves with the model
 
 
-def golden_vectors(recognizer: Recognizer) -> str:
+def golden_vectors(recognizer: Recognizer, clip: str = CLIP) -> str:
     front_end, network = recognizer.metadata.front_end, recognizer.network
-    samples = front_end.resample(*read_audio(asset(CLIP)))
+    samples = front_end.resample(*read_audio(asset(clip)))
     pcm = np.clip(np.rint(samples * 32768), -32768, 32767).astype(np.int16)
     features = recognizer.features(pcm, front_end.sample_rate)
     inputs = network.quantize(features)

@@ -111,7 +111,7 @@ class FloatComparison:
         self._values = self._distinct = 0
 
     def add(self, example: Any, trained: Any, shipped: NDArray[Any]) -> None:
-        if not np.allclose(shipped, trained[0], atol=1e-3 * np.abs(trained).max()):
+        if not np.allclose(shipped, trained, atol=1e-3 * np.abs(trained).max()):
             raise Mismatch("the float file differs from the model; install the pinned LiteRT")
         self._values += shipped.size
         self._distinct = max(self._distinct, len(np.unique(shipped)))

@@ -8,10 +8,11 @@ from pathlib import Path
 
 import tensorflow as tf
 
-from w2l.config import ExportConfig, RunConfig, TargetConfig
+from w2l.assets import asset
+from w2l.config import DataConfig, QuantConfig, ExportConfig, RunConfig, TargetConfig
 from w2l.corpus.checking import Check, Rules
 from w2l.corpus.manifest import Manifest
-from w2l.corpus.reading import pick_split, read_splits
+from w2l.corpus.reading import DEMO, pick_split, read_splits
 from w2l.corpus.scoring import Score
 from w2l.corpus.splitting import choose_splits, spread
 from w2l.errors import InputError
@@ -22,11 +23,13 @@ from w2l.export.verification import Parity, verify
 from w2l.files import write_atomically
 from w2l.model.weights import folded_weights
 from w2l.quant import Mode
-from w2l.runs.archives import FloatModel
-from w2l.runs.folder import RunFolder
-from w2l.runs.models import load_quantized, model_with
+from w2l.runs.archives import Blueprint, FloatModel, read_archive
+from w2l.runs.folder import RunFolder, read_float_model
+from w2l.runs.models import load_quantized, model_from, model_with, named_variables, restore
 from w2l.runtime import Recognizer
-from w2l.schema import version_needed
+from w2l.model.stock import SpeechModel
+from w2l.runtime.model_file import ModelFile
+from w2l.schema import parse, version_needed
 from w2l.targets import micro
 
 log = logging.getLogger(__name__)
@@ -48,56 +51,92 @@ class Report:
     unrounded: Score | None  # the shipped weights with the quantizers off, if there is a float model
 
 
+@dataclass(frozen=True)
+class Source:
+    """A trained model, with what export needs around it."""
+
+    model: SpeechModel
+    blueprint: Blueprint
+    quant: QuantConfig
+    before: FloatModel | None  # from before quantization
+    step: int
+    run_steps: int
+    data: DataConfig
+    folder: Path  # where its files go
+
+
 def export_run(config: ExportConfig) -> Report:
     with tf.device("CPU"):  # a GPU's convolutions may not keep integer sums exact
-        return _export(config)
+        return _export(_shipped(config) if config.model else _from_run(config), config)
 
 
-def _export(config: ExportConfig) -> Report:
+def _from_run(config: ExportConfig) -> Source:
     folder = RunFolder(Path(config.run_dir).expanduser()) if config.run_dir else RunFolder.latest()
-    (run, info), target = folder.read_setup(), config.export
-    _check_target_fits(target, run, folder)
+    run, info = folder.read_setup()
+    _check_target_fits(config.export, run, folder)
     model, step = load_quantized(folder, best=config.checkpoint == "best")
     run_steps = max([step, *(int(path.stem[5:]) for path in folder.checkpoint_files()[:1])])
     if config.checkpoint == "last" and step < run.train.steps:
         log.warning("the run is unfinished; exporting step %d of %d", step, run.train.steps)
-    scored_on, manifest = _clips_to_verify_on(config, run)
+    before = FloatModel.read(folder.float_weights) if folder.float_weights.exists() else None
+    return Source(model, info.blueprint, run.quant, before, step, run_steps, run.data, folder.exports)
 
-    blueprint, has_float = info.blueprint, folder.float_weights.exists()
-    unrounded = model_with(FloatModel(blueprint, folded_weights(model)), run.quant, Mode.FLOAT)
+
+def _shipped(config: ExportConfig) -> Source:
+    """A shipped model's float weights, under the int8 ranges that were trained for them."""
+    if config.run_dir or config.export.per_channel is False or config.export.name == "w4":
+        raise InputError(
+            f"model={config.model} gives its int8 and float forms; drop run_dir, and pass "
+            "export=int8, int8_stream, micro or float"
+        )
+    before = read_float_model(config.model or "")
+    ranges, note = read_archive(asset(f"models/{config.model}_int8_ranges.npz"))
+    quant, steps = parse(QuantConfig, note["quant"]), note["steps"]
+    model = model_from(before.blueprint, quant)
+    restore(named_variables(model), before.weights | ranges)
+    data = DataConfig(DEMO, None, None, None, 0.1, before.blueprint.alphabet, 40, max_clips=20)
+    return Source(model, before.blueprint, quant, before, steps, steps, data, Path(f"{config.model}_export"))
+
+
+def _export(source: Source, config: ExportConfig) -> Report:
+    model, blueprint, quant, target = source.model, source.blueprint, source.quant, config.export
+    if target.chunk_frames and not target.streaming:
+        raise InputError("export.chunk_frames needs export.streaming=true; set both or neither")
+    scored_on, manifest = _clips_to_verify_on(config, source.data)
+    unrounded = model_with(FloatModel(blueprint, folded_weights(model)), quant, Mode.FLOAT)
     others = {"float": unrounded}
-    if has_float:
-        before = model_with(FloatModel.read(folder.float_weights), run.quant, Mode.FLOAT)
-        others = {"float": before, "unrounded": unrounded}
+    if source.before:
+        others = {"float": model_with(source.before, quant, Mode.FLOAT), "unrounded": unrounded}
     if in_float := target.name == "float":
         model, others = others["float"], {"float": others["float"]}
-    parts = blueprint.alphabet, blueprint.front_end, target, config.beam, in_float
+    beam = config.beam or (ModelFile.read(config.model).beam if config.model else None)
+    parts = blueprint.alphabet, blueprint.front_end, target, beam, in_float
     file, lowered = make_file(model, *parts)
     recognizer, scheme = Recognizer(file), file.metadata.scheme
     if target.name == "w4" and scheme != "w4":
         raise InputError("this run has no 4-bit weights; use export=int8, or train with quant=w4")
 
-    check = Check(replace(Rules.of(recognizer.alphabet, blueprint.front_end, run), stride=1))
+    check = Check(Rules(recognizer.alphabet, source.data.max_seconds, stride=1, trim=blueprint.model.trim))
     parity, scores = verify(recognizer, model, lowered, others, check.clips(manifest, ""))
     for problem in check.problems:
         log.warning("%s", problem)
     if parity.distinct_codes < 2:
         log.warning("the logits are constant, so their parity proves little; train longer")
 
-    path, content = folder.exports / f"{_file_name(target, scheme)}.tflite", file.content
+    path, content = source.folder / f"{_file_name(target, scheme)}.tflite", file.content
     report = Report(
         unrounded=scores.pop("unrounded", None),
         format_version=version_needed(file.metadata),
         file=str(path),
         size_bytes=len(content),
         scheme=scheme,
-        step=step,
+        step=source.step,
         scored_on=scored_on,
-        float_model="before quantization" if has_float else "with the quantizers off",
+        float_model="before quantization" if source.before else "with the quantizers off",
         scores=scores,
         parity=parity,
         arena_bytes=micro.arena_bytes(content) if target.name == "micro" else None,
-        run_steps=run_steps,
+        run_steps=source.run_steps,
     )
     files = {".golden.json": golden_vectors(recognizer)}
     if target.name == "micro":
@@ -115,8 +154,6 @@ def _file_name(target: TargetConfig, scheme: str) -> str:
 
 
 def _check_target_fits(target: TargetConfig, run: RunConfig, folder: RunFolder) -> None:
-    if target.chunk_frames and not target.streaming:
-        raise InputError("export.chunk_frames needs export.streaming=true; set both or neither")
     if target.per_channel in (None, run.quant.per_channel):
         return
     scheme = "w4" if target.name == "w4" else "int8" if target.per_channel else "u8"
@@ -131,14 +168,14 @@ def _check_target_fits(target: TargetConfig, run: RunConfig, folder: RunFolder) 
     )
 
 
-def _clips_to_verify_on(config: ExportConfig, run: RunConfig) -> tuple[str, Manifest]:
+def _clips_to_verify_on(config: ExportConfig, data: DataConfig) -> tuple[str, Manifest]:
     if config.clips:
         return config.clips, spread(pick_split(read_splits(config.clips), "test"), config.max_clips)
     try:
-        splits = choose_splits(run.data)
+        splits = choose_splits(data)
     except InputError as error:
         raise InputError(
             f"{error}. To verify on other clips, pass clips=DATA or clips=demo"
         ) from error
     split = "test" if "test" in splits else "dev"
-    return f"the {split} set", spread(splits[split], config.max_clips)
+    return "synthetic demo clips" if config.model else f"the {split} set", spread(splits[split], config.max_clips)

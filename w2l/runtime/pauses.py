@@ -37,7 +37,7 @@ class Segmenter:
         self._word, self._segment, self._longest = (
             max(int(seconds / frame_seconds + 0.5), 1) for seconds in dataclasses.astuple(pauses)
         )
-        self._frame = self._quiet = 0
+        self._frame = self._quiet = self._opened = 0
         self._lead_in: deque[tuple[int, Frames]] = deque(maxlen=LEAD_IN)
         self._decoder: Decoder | None = None
         self._numbers: list[int] = []  # of the frames that the open segment has been given
@@ -49,7 +49,8 @@ class Segmenter:
             speech = leader not in self._quiet_classes
             self._quiet = 0 if speech else self._quiet + 1
             if speech:
-                self._decoder = self._decoder or self._make()
+                if self._decoder is None:
+                    self._decoder, self._opened = self._make(), self._frame
                 while self._lead_in:
                     self._give(*self._lead_in.popleft())
             if self._decoder and self._quiet <= self._word:
@@ -66,7 +67,7 @@ class Segmenter:
 
     def _is_too_long(self, row: Frames) -> bool:
         """Past the limit a segment ends between two words, or at twice the limit anywhere."""
-        length = self._frame - self._numbers[0]
+        length = self._frame - self._opened
         if length < self._longest:
             return False
         return bool(row.argmax() == self._space) or length >= 2 * self._longest

@@ -57,6 +57,8 @@ class Comparison:
 
     def _check(self, name: str) -> Outcome:
         metadata = self._recognizer.metadata
+        if metadata.scheme == "float":
+            return Outcome(name, "unsuited", note="compares the codes of quantized files")
         if name in MICROCONTROLLERS and not metadata.chunk_frames:
             return Outcome(name, "unsuited", note="takes export=micro")
         if name in micro.NPUS:

@@ -59,7 +59,10 @@ class Learner:
     def variables(self) -> dict[str, keras.Variable]:
         """Everything that a checkpoint must hold."""
         slots = {f"optimizer/{i}": variable for i, variable in enumerate(self.optimizer.variables)}
-        return named_variables(self.model) | slots
+        weights = set(map(id, self.model.weights))
+        seeds = [variable for variable in self.model.variables if id(variable) not in weights]
+        dropout = {f"dropout/{i}": variable for i, variable in enumerate(seeds)}
+        return named_variables(self.model) | slots | dropout
 
     def update(self, batch: Batch, spec: Batch) -> Update:
         """One step on a distributed batch. A non-finite one leaves every variable as it was."""

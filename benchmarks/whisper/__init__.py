@@ -1,0 +1,1 @@
+"""openai/whisper-tiny, in an environment of its own."""

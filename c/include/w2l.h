@@ -1,0 +1,89 @@
+/* w2l on a device: samples in, text out. C99, with no allocation and no global state.
+ *
+ * The library is the front end, the streaming state, greedy decoding and the pause rule.
+ * The network runs wherever you like, behind one callback. See docs/porting.md. */
+#ifndef W2L_H
+#define W2L_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* A tensor's code c stands for scale * (c - zero_point). */
+typedef struct {
+    float scale;
+    int zero_point;
+} w2l_grid;
+
+typedef struct {
+    int size; /* in bytes */
+    int zero_point;
+} w2l_state;
+
+/* The model file's metadata and grids. `w2l export export=micro` writes one as C source. */
+typedef struct {
+    int sample_rate, hop, fft_size, window_length;
+    const float *window;
+    int bands;
+    const uint16_t *first_bins, *band_lengths;
+    const float *band_weights; /* band after band */
+    float floor;
+    int cepstra; /* rows of dct, or 0 for log-mel */
+    const float *dct, *mean, *deviation;
+
+    int stride, look_ahead, receptive_field;
+    int chunk_frames; /* input frames for each call of the network; a multiple of stride */
+    int classes, space; /* the blank is the last class */
+    const char *const *letters; /* each class but the blank, in UTF-8 */
+    w2l_grid input, output;
+    int state_count; /* 0 for a file that takes whole utterances */
+    const w2l_state *states;
+} w2l_model;
+
+typedef struct {
+    int first_byte, bytes; /* its place in the text */
+    double start, end;     /* seconds */
+} w2l_word;
+
+/* An utterance. It lives in the recogniser, and is good until the next call. */
+typedef struct {
+    const char *text;
+    const w2l_word *words;
+    int word_count;
+} w2l_text;
+
+/* Runs the network on `frames` frames. Tensor 0 is the features and the logits, and the others are
+ * state. `frames` is chunk_frames if there is state, and otherwise varies. Returns 0 if it ran. */
+typedef int (*w2l_network)(void *user, int frames, uint8_t *const *inputs, uint8_t *const *outputs);
+
+typedef struct {
+    w2l_network network;
+    void (*on_final)(void *user, const w2l_text *text); /* once for each utterance, as it ends */
+    void *user;
+    float word_pause, segment_pause, longest_segment; /* seconds; 0 takes w2l's own */
+    int max_bytes; /* an utterance whose text would be longer ends early; 0 takes 256 */
+} w2l_options;
+
+typedef struct w2l w2l;
+
+/* All the memory that a recogniser ever uses. */
+size_t w2l_memory_needed(const w2l_model *model, const w2l_options *options);
+
+/* `memory` must be aligned as malloc's is, and outlive the recogniser, as must `model`.
+ * Returns NULL if it is too small. Start again in the same memory for the next recording. */
+w2l *w2l_start(const w2l_model *model, const w2l_options *options, void *memory, size_t size);
+
+/* Mono samples at the model's rate, in chunks of any size. These return what the network did. */
+int w2l_feed(w2l *recognizer, const int16_t *samples, size_t count);
+int w2l_finish(w2l *recognizer);
+
+/* The utterance that has not ended yet. */
+w2l_text w2l_partial(w2l *recognizer);
+
+#ifdef __cplusplus
+}
+#endif
+#endif
