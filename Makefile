@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.ready
 DEMO_RUN ?= runs/demo
 
-.PHONY: setup demo test lint install-check pins
+.PHONY: setup demo test test-slow lint install-check pins
 
 setup: $(READY)
 
@@ -24,7 +24,10 @@ demo: setup
 	@echo "Watch the ranges move (Custom Scalars tab): $(BIN)/tensorboard --logdir $(DEMO_RUN)"
 
 test: setup
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest -m "not slow"
+
+test-slow: setup
+	$(BIN)/python -m pytest -m slow
 
 lint: setup
 	$(BIN)/ruff check .

@@ -8,12 +8,16 @@ import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from w2l.cli.hydra_commands import compose
 from w2l.config import RunConfig
 from w2l.corpus.manifest import Manifest
 from w2l.corpus.splitting import choose_splits
 from w2l.runtime import read_audio
+from w2l.runtime.audio import Samples
 from w2l.runtime.timing import Audio
 
 W2L = [sys.executable, "-m", "w2l"]
@@ -52,10 +56,16 @@ def w2l(*arguments: object) -> Usage:
     """Run a command in a fresh process, whose output goes to standard error."""
     start = time.perf_counter()
     process = subprocess.Popen([*W2L, *map(str, arguments)], stdout=sys.stderr)
+    usage = measured(process)
+    return Usage(time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e6)
+
+
+def measured(process: subprocess.Popen[bytes]) -> Any:
+    """Wait for it, and return what it used."""
     _, status, usage = os.wait4(process.pid, 0)
     if status:
-        sys.exit(f"w2l {arguments[0]} failed")
-    return Usage(time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e6)
+        sys.exit(f"{process.args!r} failed")
+    return usage
 
 
 def first_and_last_ranges(run: Path) -> list[dict[str, tuple[float, float]]]:
@@ -65,3 +75,14 @@ def first_and_last_ranges(run: Path) -> list[dict[str, tuple[float, float]]]:
         {row["name"]: (float(row["min"]), float(row["max"])) for row in rows if row["step"] == step}
         for step in (rows[0]["step"], rows[-1]["step"])
     ]
+
+
+def sphinx_text(decoder: Any, samples: Samples) -> str:
+    decoder.start_utt()
+    decoder.process_raw(to_pcm(samples), full_utt=True)
+    decoder.end_utt()
+    return decoder.hyp().hypstr if decoder.hyp() else ""
+
+
+def to_pcm(samples: Samples) -> bytes:
+    return np.rint(samples * 32768).clip(-32768, 32767).astype("<i2").tobytes()

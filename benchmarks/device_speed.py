@@ -1,97 +1,132 @@
-"""CPU time on the AN4 test audio, one thread, against pocketsphinx and the float model."""
+"""CPU time on one thread, in Python and in C, against pocketsphinx. Run `make -C c` first."""
 
+import json
+import os
+import subprocess
+import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import pocketsphinx
-import tensorflow as tf
-from w2l.export.converter import convert_float
+import soundfile
 
-from benchmarks.common import an4_overrides, an4_split, arguments, load_clips
-from w2l.cli.hydra_commands import compose
+from benchmarks.common import an4_split, arguments, load_clips, measured, sphinx_text, to_pcm
+from benchmarks.material import read_speech
+from w2l.assets import asset
 from w2l.cli.tables import print_table
-from w2l.config import RunConfig
 from w2l.corpus.scoring import score
-from w2l.quant import Mode
-from w2l.runs.folder import read_float_model
-from w2l.runs.models import model_with
+from w2l.corpus.splitting import spread
 from w2l.runtime import Recognizer
 from w2l.runtime.audio import Samples
-from w2l.runtime.decoding import greedy_text
-from w2l.runtime.network import Runner
 from w2l.runtime.timing import cpu_name, transcribe_in_chunks
 
-System = tuple[Callable[[Samples, int], str], int]  # audio to text, and the model's bytes
+System = Callable[[Samples, int], str]
 
-PASSES = 3
+W2L_C = Path(__file__).resolve().parent.parent / "c/build/w2l-c"
 
 
 def sphinx(an4: Path, work: Path) -> System:
-    """Its general English model, with AN4's language model in the dictionary's lower case."""
+    """Its general English model, with AN4's dictionary and language model."""
     work.mkdir(parents=True, exist_ok=True)
     (work / "an4.lm").write_text((an4 / "etc/an4.lm").read_text().lower())
-    decoder = pocketsphinx.Decoder(lm=str(work / "an4.lm"), loglevel="FATAL")
-
-    def transcribe(samples: Samples, _: int) -> str:
-        decoder.start_utt()
-        decoder.process_raw((samples * 32768).astype(np.int16).tobytes(), full_utt=True)
-        decoder.end_utt()
-        return decoder.hyp().hypstr if decoder.hyp() else ""
-
-    return transcribe, sum(path.stat().st_size for path in Path(decoder.config["hmm"]).iterdir())
-
-
-def float_file(an4: Path, recognizer: Recognizer) -> System:
-    quant = compose(RunConfig, "train", an4_overrides(an4)).quant
-    model = model_with(read_float_model("an4"), quant, Mode.FLOAT)
-    shape = [1, 1, None, recognizer.metadata.front_end.size]
-    content = convert_float(lambda x: [model(x)], [tf.TensorSpec(shape)])
-    runner = Runner(content)
-
-    def transcribe(samples: Samples, rate: int) -> str:
-        (logits,) = runner([recognizer.features(samples, rate)[None, None]])
-        return greedy_text(logits[0, 0], recognizer.alphabet)
-
-    return transcribe, len(content)
+    entries = (line.split(maxsplit=1) for line in (an4 / "etc/an4.dic").read_text().splitlines())
+    (work / "an4.dic").write_text("".join(f"{word.lower()} {sounds}\n" for word, sounds in entries))
+    decoder = pocketsphinx.Decoder(
+        lm=str(work / "an4.lm"), dict=str(work / "an4.dic"), loglevel="FATAL"
+    )
+    return lambda samples, _: sphinx_text(decoder, samples)
 
 
 def whole(recognizer: Recognizer) -> System:
-    return lambda *clip: recognizer.transcribe(*clip).text, len(recognizer.file.content)
+    return lambda *clip: recognizer.transcribe(*clip).text
+
+
+class InC:
+    """One w2l-c process for all the clips. It reads them from FIFOs, so that it waits its turn."""
+
+    def __init__(self, model: Path, paths: list[Path]) -> None:
+        self._folder, self._paths = tempfile.TemporaryDirectory(), iter(paths)
+        self._fifos = [Path(self._folder.name, str(number)) for number in range(len(paths))]
+        for fifo in self._fifos:
+            os.mkfifo(fifo)
+        self._output, self._waiting = Path(self._folder.name, "out"), iter(self._fifos)
+        with self._output.open("w") as output:
+            self._process = subprocess.Popen([W2L_C, "--json", model, *self._fifos], stdout=output)
+        self._peak = 0
+
+    def take_turn(self) -> None:
+        with next(self._waiting).open("wb") as fifo:
+            status = Path(f"/proc/{self._process.pid}/status").read_text()
+            self._peak = int(status.split("VmHWM:")[1].split()[0])  # rusage counts the parent's too
+            fifo.write(next(self._paths).read_bytes())
+        time.sleep(0.05)
+
+    def finish(self) -> tuple[list[str], float, float]:
+        """The texts, the CPU seconds with start-up, and the peak megabytes."""
+        usage = measured(self._process)
+        lines = [json.loads(line) for line in self._output.read_text().splitlines()]
+        texts = [
+            " ".join(x["text"] for x in lines if x["audio"] == str(fifo)) for fifo in self._fifos
+        ]
+        return texts, usage.ru_utime + usage.ru_stime, self._peak * 1024 / 1e6
 
 
 def main() -> None:
-    options = arguments(__doc__).parse_args()
-    clips, texts = load_clips(an4_split(options.an4, "test"))
-    greedy, streaming = Recognizer("an4"), Recognizer("an4_stream")
+    parser = arguments(__doc__)
+    parser.add_argument(
+        "--beside", nargs="*", default=[], help="other files, such as float and int8"
+    )
+    parser.add_argument(
+        "--librispeech", type=Path, help="use 200 clips of its test-clean, for english"
+    )
+    options = parser.parse_args()
+    model, manifest = "an4_stream", an4_split(options.an4, "test")
+    greedy, streaming = Recognizer("an4"), Recognizer(model)
     systems = {
-        "pocketsphinx, with an4.lm": sphinx(options.an4, options.work),
-        "an4, greedy": whole(greedy),
+        "pocketsphinx": sphinx(options.an4, options.work),
+        "an4": whole(greedy),
         "an4, with an4.lm": whole(Recognizer("an4", lm=options.an4 / "etc/an4.lm")),
-        "an4_stream, greedy, 320 ms chunks": (
-            lambda *clip: transcribe_in_chunks(streaming, *clip),
-            len(streaming.file.content),
-        ),
-        "float TFLite, greedy": float_file(options.an4, greedy),
+        "an4_stream, 320 ms chunks": lambda *clip: transcribe_in_chunks(streaming, *clip),
     }
-    times, heard = dict.fromkeys(systems, np.inf), {}
-    for _ in range(PASSES):  # in turns, so that a busy spell slows them all
-        for name, (transcribe, _) in systems.items():
-            start = time.process_time()
-            heard[name] = [transcribe(*clip) for clip in clips]
-            times[name] = min(times[name], time.process_time() - start)
+    if options.librispeech:
+        model, manifest = "english", spread(read_speech(options.librispeech, dev=False), 200)
+        systems = {model: whole(Recognizer(model))}
+    systems |= {path: whole(Recognizer(path)) for path in options.beside}
+    (clips, texts), scratch = load_clips(manifest), tempfile.TemporaryDirectory()
+    paths = [Path(scratch.name, f"{number}.wav") for number in range(len(clips))]
+    for path, clip in zip(paths, clips, strict=True):
+        soundfile.write(path, np.frombuffer(to_pcm(clip[0]), "<i2"), clip[1])
 
-    seconds = sum(len(samples) / rate for samples, rate in clips)
-    peer, ours = list(times.values())[:2]
-    print(f"{cpu_name()}, {seconds:.0f} s of audio, the best of {PASSES} passes\n")
+    in_c = InC(asset(f"models/{model}.tflite"), paths)
+    times, heard = dict.fromkeys(systems, 0.0), defaultdict(list)
+    for clip in clips:  # in turns, so that each finds the caches cold, and a busy spell slows all
+        for name, transcribe in systems.items():
+            start = time.process_time()
+            heard[name].append(transcribe(*clip))
+            times[name] += time.process_time() - start
+        in_c.take_turn()
+    heard["w2l-c"], times["w2l-c"], megabytes = in_c.finish()
+
+    seconds, first = sum(len(samples) / rate for samples, rate in clips), next(iter(times))
+    print(f"{cpu_name()}, {seconds:.0f} s of audio\n")
     print_table(
-        ["system", "CPU ms per audio second", "of pocketsphinx", "of an4", "bytes", "WER"],
+        ["system", "CPU ms per audio second", f"of {first}", "WER"],
         [
-            [name, f"{1000 * spent / seconds:.2f}", f"1/{peer / spent:.0f}", f"{spent / ours:.2f}x"]
-            + [f"{systems[name][1]:,}", f"{score(texts, heard[name]).wer:.2%}"]
+            [
+                name,
+                f"{1000 * spent / seconds:.2f}",
+                f"1/{times[first] / spent:.2f}",
+                f"{score(texts, heard[name]).wer:.2%}",
+            ]
             for name, spent in times.items()
         ],
+    )
+    same = sum(map(str.__eq__, heard["w2l-c"], heard[model.removesuffix("_stream")]))
+    print(
+        f"\nw2l-c with {model}: {megabytes:.1f} MB; Python's words on {same} of {len(clips)} clips"
     )
 
 

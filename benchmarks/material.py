@@ -18,7 +18,7 @@ from w2l.runtime import Recognizer, read_audio
 from w2l.runtime.features import Frames
 from w2l.runtime.timing import Audio
 
-DIGITS = "zero one two three four five six seven eight nine".split()
+DIGITS = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
 PROMPTS = Path("/usr/share/asterisk/sounds/en_US_f_Allison")  # asterisk-core-sounds-en-wav
 
 
@@ -26,7 +26,9 @@ def english_arguments(description: str | None) -> argparse.ArgumentParser:
     parser = arguments(description)
     parser.add_argument("librispeech", type=Path, help="holds test-clean, dev-clean and dev-other")
     parser.add_argument("--model", default="english")
-    parser.add_argument("--dev", action="store_true", help="the dev speakers, to choose settings on")
+    parser.add_argument(
+        "--dev", action="store_true", help="the dev speakers, to choose settings on"
+    )
     return parser
 
 
@@ -34,7 +36,9 @@ def english_arguments(description: str | None) -> argparse.ArgumentParser:
 def read_speech(librispeech: Path, dev: bool) -> Manifest:
     """In path order."""
     names = ("dev-clean", "dev-other") if dev else ("test-clean",)
-    clips = [u for name in names for u in pick_split(read_splits(librispeech / name), "all").utterances]
+    clips = [
+        u for name in names for u in pick_split(read_splits(librispeech / name), "all").utterances
+    ]
     kept = [clip for clip in clips if not dev or clip.speaker in DEV_SPEAKERS]
     return Manifest(sorted(kept, key=lambda clip: str(clip.audio)))
 
@@ -44,7 +48,9 @@ def aligned_words(clips: list[Utterance], saved: Path) -> list[list[Utterance]]:
     if not saved.exists():
         found = map(Aligner().words, clips)
         saved.parent.mkdir(parents=True, exist_ok=True)
-        saved.write_text(json.dumps([[(w.text, w.offset, w.duration) for w in each] for each in found]))
+        saved.write_text(
+            json.dumps([[(w.text, w.offset, w.duration) for w in each] for each in found])
+        )
     return [
         [Utterance(clip.audio, text, clip.source, clip.speaker, *span) for text, *span in words]
         for clip, words in zip(clips, json.loads(saved.read_text()), strict=True)
@@ -52,7 +58,7 @@ def aligned_words(clips: list[Utterance], saved: Path) -> list[list[Utterance]]:
 
 
 def cut_words(options: argparse.Namespace) -> list[Utterance]:
-    """From AN4's test speakers; or from the LibriSpeech dev speakers, since AN4's were trained on."""
+    """From AN4's test speakers; or LibriSpeech's dev speakers, since AN4's were trained on."""
     if options.dev:
         clips = read_speech(options.librispeech, dev=True).utterances
         clips = [clip for clip in clips if set(DIGITS) & set(clip.text.lower().split())]
@@ -67,7 +73,9 @@ def prompts(*folders: str) -> list[Utterance]:
     """One speaker's single words, recorded for a telephone system at 8 kHz."""
     names = {str(number): word for number, word in enumerate(DIGITS)}
     paths = sorted(path for folder in folders for path in (PROMPTS / folder).glob("*.wav"))
-    return [Utterance(path, names.get(path.stem, path.stem), str(path), "allison") for path in paths]
+    return [
+        Utterance(path, names.get(path.stem, path.stem), str(path), "allison") for path in paths
+    ]
 
 
 def at_8_khz(word: Utterance) -> Audio:

@@ -1,4 +1,4 @@
-"""Stock models with random weights: how exactly each tool's file matches its own quantized model."""
+"""Stock models with random weights: how exactly each tool's file matches its own model."""
 
 import json
 import subprocess

@@ -10,7 +10,12 @@ def spotter(keras: Any) -> Any:
     for _ in range(4):
         stack += [layers.DepthwiseConv2D(3, padding="same"), layers.Conv2D(64, 1)]
     normed = [each for conv in stack for each in (conv, layers.BatchNormalization(), layers.ReLU())]
-    head = [layers.Dropout(0.2), layers.AveragePooling2D((25, 5)), layers.Flatten(), layers.Dense(12)]
+    head = [
+        layers.Dropout(0.2),
+        layers.AveragePooling2D((25, 5)),
+        layers.Flatten(),
+        layers.Dense(12),
+    ]
     return keras.Sequential([keras.Input([49, 10, 1]), *normed, *head])
 
 
@@ -18,7 +23,9 @@ def resnet(keras: Any) -> Any:
     layers = keras.layers
 
     def conv(x: Any, filters: int, size: int, stride: int = 1) -> Any:
-        return layers.BatchNormalization()(layers.Conv2D(filters, size, stride, "same", use_bias=False)(x))
+        return layers.BatchNormalization()(
+            layers.Conv2D(filters, size, stride, "same", use_bias=False)(x)
+        )
 
     inputs = keras.Input([32, 32, 3])
     x = layers.ReLU()(conv(inputs, 16, 3))
@@ -40,7 +47,9 @@ def _wav2letter(keras: Any, shape: list[int], convolution: Any) -> Any:
 
 
 def wav2letter_2d(keras: Any) -> Any:
-    return _wav2letter(keras, [1, 296, 39], lambda n, k, s: keras.layers.Conv2D(n, (1, k), (1, s), "same"))
+    return _wav2letter(
+        keras, [1, 296, 39], lambda n, k, s: keras.layers.Conv2D(n, (1, k), (1, s), "same")
+    )
 
 
 def wav2letter_1d(keras: Any) -> Any:

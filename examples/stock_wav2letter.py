@@ -37,8 +37,15 @@ def read_an4(root: Path) -> list[Clip]:
 def wav2letter(width: int) -> keras.Model:
     x = inputs = keras.Input([None, 39])
     x = keras.layers.Reshape([1, -1, 39])(x)
-    for filters, taps, stride in [(width, 12, 2), *[(width, 7, 1)] * 4, (2 * width, 12, 1), (2 * width, 1, 1)]:
-        x = keras.layers.Conv2D(filters, (1, taps), (1, stride), "same", kernel_initializer="he_normal")(x)
+    for filters, taps, stride in [
+        (width, 12, 2),
+        *[(width, 7, 1)] * 4,
+        (2 * width, 12, 1),
+        (2 * width, 1, 1),
+    ]:
+        x = keras.layers.Conv2D(
+            filters, (1, taps), (1, stride), "same", kernel_initializer="he_normal"
+        )(x)
         x = keras.layers.Dropout(0.1)(keras.layers.LeakyReLU(0.2)(x))
     return keras.Model(inputs, keras.layers.Conv2D(len(ALPHABET) + 1, 1)(x))
 
@@ -60,14 +67,21 @@ def batches(clips: list[Clip]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
             rows = [x[np.arange(0, len(x) - 1, tempo).astype(int)] for x, _ in group]
             labels = [[ALPHABET.index(letter) for letter in text] for _, text in group]
             pad = keras.utils.pad_sequences
-            yield pad(rows, dtype="float32", padding="post"), pad(labels, padding="post", value=len(ALPHABET))
+            yield (
+                pad(rows, dtype="float32", padding="post"),
+                pad(labels, padding="post", value=len(ALPHABET)),
+            )
 
 
 def train(clips: list[Clip], epochs: int = 25, width: int = 64) -> keras.Model:
     keras.utils.set_random_seed(0)
     model, steps = wav2letter(width), -(-len(clips) // BATCH)
-    rate = keras.optimizers.schedules.CosineDecay(0.0, epochs * steps, warmup_target=3e-3, warmup_steps=steps)
-    model.compile(keras.optimizers.AdamW(rate, 0.05, beta_2=0.98, clipnorm=5), ctc, jit_compile=False)
+    rate = keras.optimizers.schedules.CosineDecay(
+        0.0, epochs * steps, warmup_target=3e-3, warmup_steps=steps
+    )
+    model.compile(
+        keras.optimizers.AdamW(rate, 0.05, beta_2=0.98, clipnorm=5), ctc, jit_compile=False
+    )
     model.fit(batches(clips), epochs=epochs, steps_per_epoch=steps, shuffle=False, verbose=2)
     return model
 

@@ -23,7 +23,13 @@ from w2l.schema import to_fields
 
 HERE = Path(__file__).resolve().parent
 EXPORTS = {"an4": {"u8": "an4", "u8_stream": "an4_stream"}, "english": {"u8_stream": "english"}}
-SETTINGS = {"an4": [], "english": ["beam={width:100,lm_weight:0.5,word_bonus:1}"]}  # chosen on dev
+SETTINGS = {  # chosen on the dev speakers
+    "an4": [],
+    "english": [
+        "beam={width:100,lm_weight:0.7,word_bonus:-0.3}",
+        "word_shift={start_shift:-0.21,end_shift:-0.11}",
+    ],
+}
 SHORT_CLIP = "data/test/espeak-max-02.opus"  # keeps the golden vectors small
 
 
@@ -34,7 +40,7 @@ def export(*overrides: str) -> None:
 
 def ship_u8(model: str, run_dir: str) -> None:
     for kind, name in EXPORTS[model].items():
-        export(f"run_dir={run_dir}", f"export={kind}", *SETTINGS[model])
+        export(f"run_dir={run_dir}", f"export={kind}", "max_clips=40", *SETTINGS[model])
         source = RunFolder(Path(run_dir)).exports / f"{kind}.tflite"
         write_atomically(HERE / f"{name}.tflite", source.read_bytes())
     read_float_model(run_dir).write(HERE / f"{model}_float16.npz", np.float16)
@@ -43,15 +49,21 @@ def ship_u8(model: str, run_dir: str) -> None:
 def ship_int8_ranges(model: str, run_dir: str) -> None:
     folder = RunFolder(Path(run_dir))
     checkpoint, weights = folder.latest_checkpoint(), read_float_model(model).weights
-    if not checkpoint or not all(np.array_equal(checkpoint.variables[k], v) for k, v in weights.items()):
-        sys.exit(f"error: {run_dir} does not hold the weights of {model}; use experiment=ranges_only")
+    if not checkpoint or not all(
+        np.array_equal(checkpoint.variables[k], v) for k, v in weights.items()
+    ):
+        sys.exit(
+            f"error: {run_dir} does not hold the weights of {model}; use experiment=ranges_only"
+        )
     ranges = {name: value for name, value in checkpoint.variables.items() if "/range_" in name}
     note = {"quant": to_fields(folder.read_setup()[0].quant), "steps": checkpoint.step}
     write_archive(HERE / f"{model}_int8_ranges.npz", ranges, note)
     if model == "an4":
         with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
-            export("model=an4", "export=micro")
-            write_atomically(HERE / "an4_micro.tflite", Path("an4_export/micro.tflite").read_bytes())
+            export("shipped=an4", "export=micro")
+            write_atomically(
+                HERE / "an4_micro.tflite", Path("an4_export/micro.tflite").read_bytes()
+            )
 
 
 def ship(model: str, u8_run: str, int8_run: str = "-") -> None:
@@ -60,7 +72,9 @@ def ship(model: str, u8_run: str, int8_run: str = "-") -> None:
     if int8_run != "-":
         ship_int8_ranges(model, int8_run)
     for path in HERE.glob(f"{model}*.tflite"):
-        write_atomically(path.with_suffix(".golden.json"), golden_vectors(Recognizer(path), SHORT_CLIP))
+        write_atomically(
+            path.with_suffix(".golden.json"), golden_vectors(Recognizer(path), SHORT_CLIP)
+        )
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from w2l.errors import InputError
 from w2l.runtime.alphabet import Alphabet
-from w2l.runtime.settings import BeamSettings
+from w2l.runtime.settings import BeamSettings, WordShift
 from w2l.schema import Between, added
 
 Bits = Annotated[int, Between(2, 8)]
@@ -265,6 +265,7 @@ class ExportConfig:
     run_dir: str | None  # null takes the latest run under runs/
     clips: str | None  # a corpus to verify and score on; null takes the run's test or dev set
     max_clips: Count | None
-    model: Literal["english", "an4"] | None = None  # a shipped model, in place of a run
+    shipped: Literal["english", "an4"] | None = None  # a shipped model, in place of a run
     checkpoint: Literal["last", "best"] = "last"  # best is by the dev score of the quantized steps
     beam: BeamSettings | None = None  # search settings for the file to carry
+    word_shift: WordShift | None = None  # corrects the times of its words

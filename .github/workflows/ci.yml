@@ -21,3 +21,4 @@ jobs:
       - run: make lint
       - run: make install-check
       - run: make test
+      - run: make test-slow

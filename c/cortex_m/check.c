@@ -11,7 +11,11 @@
 #define SYSTICK_CONTROL REGISTER(0xE000E010)
 #define SYSTICK_RELOAD REGISTER(0xE000E014)
 #define SYSTICK_VALUE REGISTER(0xE000E018)
-enum { INSTRUCTIONS_A_TICK = 40, STACK_WORDS = 1024, UNTOUCHED = 0x5A5A5A5A }; /* under -icount shift=0 */
+enum {
+    INSTRUCTIONS_A_TICK = 40,
+    STACK_WORDS = 1024,
+    UNTOUCHED = 0x5A5A5A5A
+}; /* under -icount shift=0 */
 
 extern void _start(void);
 
@@ -20,7 +24,8 @@ static void reset(void) {
     _start();
 }
 
-__attribute__((section(".vectors"), used)) static void (*const vectors[])(void) = {(void (*)(void))0x20400000, reset};
+__attribute__((section(".vectors"), used)) static void (*const vectors[])(void) = {
+    (void (*)(void))0x20400000, reset};
 
 typedef struct {
     uint8_t *input, *output;
@@ -48,7 +53,9 @@ static int network(void *user, int frames, uint8_t *const *inputs, uint8_t *cons
         int steps = abs(inputs[0][i] - r->input[r->input_at++]);
         r->equal += !steps, r->most = steps > r->most ? steps : r->most;
     }
-    for (int i = 0; i < frames / micro_model.stride * micro_model.classes && r->output_at < r->output_bytes; i++)
+    for (int i = 0;
+         i < frames / micro_model.stride * micro_model.classes && r->output_at < r->output_bytes;
+         i++)
         outputs[0][i] = r->output[r->output_at++];
     r->callback_ticks += ticks_since(start);
     return 0;
@@ -56,7 +63,8 @@ static int network(void *user, int frames, uint8_t *const *inputs, uint8_t *cons
 
 static void on_final(void *user, const w2l_text *final) {
     char *text = ((replay *)user)->text;
-    if (strlen(text) + strlen(final->text) < 250) strcat(*text ? strcat(text, " ") : text, final->text);
+    if (strlen(text) + strlen(final->text) < 250)
+        strcat(*text ? strcat(text, " ") : text, final->text);
 }
 
 int main(void) {
@@ -66,7 +74,8 @@ int main(void) {
     r.input = load("input_codes", &r.input_bytes), r.output = load("output_codes", &r.output_bytes);
     w2l_options options = {.network = network, .on_final = on_final, .user = &r};
     size_t needed = w2l_memory_needed(&micro_model, &options), state = 0;
-    for (int i = 0; i < micro_model.state_count; i++) state += 2 * (size_t)micro_model.states[i].size;
+    for (int i = 0; i < micro_model.state_count; i++)
+        state += 2 * (size_t)micro_model.states[i].size;
     w2l *recognizer = w2l_start(&micro_model, &options, malloc(needed), needed);
 
     volatile uint32_t *stack;
@@ -79,8 +88,10 @@ int main(void) {
     int depth = STACK_WORDS;
     while (depth && stack[-depth] == UNTOUCHED) depth--;
 
-    printf("{\"text\": \"%s\", \"equal_codes\": %d, \"codes\": %u, \"max_steps\": %d, \"instructions\": %lu, "
+    printf("{\"text\": \"%s\", \"equal_codes\": %d, \"codes\": %u, \"max_steps\": %d, "
+           "\"instructions\": %lu, "
            "\"memory\": %u, \"state\": %u, \"stack\": %d}\n",
-           r.text, r.equal, r.input_at, r.most, ticks * INSTRUCTIONS_A_TICK, needed, state, 4 * depth);
+           r.text, r.equal, r.input_at, r.most, ticks * INSTRUCTIONS_A_TICK, needed, state,
+           4 * depth);
     return 0;
 }

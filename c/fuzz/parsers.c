@@ -8,7 +8,8 @@
 
 static int noise(void *user, int frames, uint8_t *const *inputs, uint8_t *const *outputs) {
     const w2l_model *m = user;
-    for (int i = 0; i < frames / m->stride * m->classes; i++) outputs[0][i] = (uint8_t)(inputs[0][0] + i * i / 7);
+    for (int i = 0; i < frames / m->stride * m->classes; i++)
+        outputs[0][i] = (uint8_t)(inputs[0][0] + i * i / 7);
     return 0;
 }
 

@@ -35,9 +35,10 @@ typedef struct {
     const float *dct, *mean, *deviation;
 
     int stride, look_ahead, receptive_field;
-    int chunk_frames; /* input frames for each call of the network; a multiple of stride */
+    int chunk_frames;   /* input frames for each call of the network; a multiple of stride */
     int classes, space; /* the blank is the last class */
-    const char *const *letters; /* each class but the blank, in UTF-8 */
+    const char *const *letters;    /* each class but the blank, in UTF-8 */
+    double start_shift, end_shift; /* seconds from a word's outer letters to its sound's ends */
     w2l_grid input, output;
     int state_count; /* 0 for a file that takes whole utterances */
     const w2l_state *states;
@@ -56,7 +57,8 @@ typedef struct {
 } w2l_text;
 
 /* Runs the network on `frames` frames. Tensor 0 is the features and the logits, and the others are
- * state. `frames` is chunk_frames if there is state, and otherwise varies. Returns 0 if it ran. */
+ * state. With state, `frames` is chunk_frames in all calls but the last, and there is always room
+ * for that many, so a network with static shapes can ignore it. Returns 0 if it ran. */
 typedef int (*w2l_network)(void *user, int frames, uint8_t *const *inputs, uint8_t *const *outputs);
 
 typedef struct {

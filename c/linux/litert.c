@@ -40,22 +40,26 @@ int LiteRtCreateManagedTensorBuffer(void *, int, const tensor_type *, size_t, vo
 int LiteRtLockTensorBuffer(void *, void **, int);
 int LiteRtUnlockTensorBuffer(void *);
 int LiteRtRunCompiledModel(void *, size_t, size_t, void **, size_t, void **);
-void LiteRtDestroyTensorBuffer(void *), LiteRtDestroyCompiledModel(void *), LiteRtDestroyOptions(void *);
+void LiteRtDestroyTensorBuffer(void *), LiteRtDestroyCompiledModel(void *),
+    LiteRtDestroyOptions(void *);
 void LiteRtDestroyModel(void *), LiteRtDestroyEnvironment(void *);
 
 static int is_our_library(struct dl_phdr_info *library, size_t size, void *unused) {
     struct stat status;
     (void)size, (void)unused;
-    return strstr(library->dlpi_name, "libLiteRt") && !stat(library->dlpi_name, &status) && status.st_size == LITERT_BYTES;
+    return strstr(library->dlpi_name, "libLiteRt") && !stat(library->dlpi_name, &status) &&
+           status.st_size == LITERT_BYTES;
 }
 
 static size_t elements(const layout *shape) {
     size_t count = shape->rank == 4;
-    for (int axis = 0; axis < 4; axis++) count *= shape->dimensions[axis] > 0 ? (size_t)shape->dimensions[axis] : 0;
+    for (int axis = 0; axis < 4; axis++)
+        count *= shape->dimensions[axis] > 0 ? (size_t)shape->dimensions[axis] : 0;
     return count;
 }
 
-static int describe(w2l_litert *net, int is_output, size_t index, tensor_type *type, w2l_grid *grid) {
+static int describe(w2l_litert *net, int is_output, size_t index, tensor_type *type,
+                    w2l_grid *grid) {
     void *graph, *tensor;
     quantization found;
     if (LiteRtGetModelSubgraph(net->model, 0, &graph) ||
@@ -72,23 +76,29 @@ const char *w2l_litert_open(w2l_litert *net, const uint8_t *file, size_t size, w
     size_t inputs, outputs;
     *net = (w2l_litert){.about = m};
     if (!dl_iterate_phdr(is_our_library, NULL))
-        return "libLiteRt.so is not the one of ai-edge-litert " LITERT_VERSION "; install that, and build w2l-c again";
+        return "libLiteRt.so is not the one of ai-edge-litert " LITERT_VERSION
+               "; install that, and build w2l-c again";
     if (LiteRtCreateEnvironment(0, NULL, &net->environment) ||
         LiteRtCreateModelFromBuffer(net->environment, file, size, &net->model) ||
-        LiteRtCreateOptions(&net->options) || LiteRtSetOptionsHardwareAccelerators(net->options, CPU) ||
+        LiteRtCreateOptions(&net->options) ||
+        LiteRtSetOptionsHardwareAccelerators(net->options, CPU) ||
         LiteRtCreateCompiledModel(net->environment, net->model, net->options, &net->compiled) ||
-        LiteRtGetModelSubgraph(net->model, 0, &graph) || LiteRtGetNumSubgraphInputs(graph, &inputs) ||
-        LiteRtGetNumSubgraphOutputs(graph, &outputs))
+        LiteRtGetModelSubgraph(net->model, 0, &graph) ||
+        LiteRtGetNumSubgraphInputs(graph, &inputs) || LiteRtGetNumSubgraphOutputs(graph, &outputs))
         return "LiteRT cannot run it, so it is truncated or damaged; copy it again";
     const char *misfit = "its metadata does not fit its network; export it again";
     tensor_type in, out;
-    if (inputs != outputs || inputs > MAX_STATES || describe(net, 0, 0, &in, &m->input) || describe(net, 1, 0, &out, &m->output) ||
-        in.shape.dimensions[3] != (m->cepstra ? m->cepstra : m->bands) || out.shape.dimensions[3] != m->classes)
+    if (inputs != outputs || inputs > MAX_STATES || describe(net, 0, 0, &in, &m->input) ||
+        describe(net, 1, 0, &out, &m->output) ||
+        in.shape.dimensions[3] != (m->cepstra ? m->cepstra : m->bands) ||
+        out.shape.dimensions[3] != m->classes)
         return misfit;
     m->state_count = (int)inputs - 1;
     for (size_t i = 1; i < inputs; i++) {
         w2l_grid grid;
-        if (describe(net, 0, i, &in, &grid) || !elements(&in.shape) || elements(&in.shape) > 1 << 26) return misfit;
+        if (describe(net, 0, i, &in, &grid) || !elements(&in.shape) ||
+            elements(&in.shape) > 1 << 26)
+            return misfit;
         tables->states[i - 1] = (w2l_state){(int)elements(&in.shape), grid.zero_point};
     }
     return NULL;
@@ -118,11 +128,14 @@ static int resize(w2l_litert *net, int frames) {
         if (describe(net, 0, i, &types[0], &grid)) return 1;
         if (!i) types[0].shape.dimensions[2] = frames;
         types[1] = (tensor_type){UINT8, outputs[i]};
-        if (elements(&outputs[i]) != (size_t)(i ? m->states[i - 1].size : frames / m->stride * m->classes)) return 1;
+        if (elements(&outputs[i]) !=
+            (size_t)(i ? m->states[i - 1].size : frames / m->stride * m->classes))
+            return 1;
         for (int side = 0; side < 2; side++) {
             net->sizes[side][i] = elements(&types[side].shape);
             /* XNNPACK may read a little past the end. */
-            if (LiteRtCreateManagedTensorBuffer(net->environment, HOST_MEMORY, &types[side], net->sizes[side][i] + 128, &net->buffers[side][i]))
+            if (LiteRtCreateManagedTensorBuffer(net->environment, HOST_MEMORY, &types[side],
+                                                net->sizes[side][i] + 128, &net->buffers[side][i]))
                 return 1;
         }
     }
@@ -134,7 +147,8 @@ static int copy(w2l_litert *net, int is_output, uint8_t *const *ours) {
     for (int i = 0; i <= net->about->state_count; i++) {
         void *theirs, *buffer = net->buffers[is_output][i];
         if (LiteRtLockTensorBuffer(buffer, &theirs, is_output ? READ : WRITE)) return 1;
-        memcpy(is_output ? ours[i] : theirs, is_output ? theirs : ours[i], net->sizes[is_output][i]);
+        memcpy(is_output ? ours[i] : theirs, is_output ? theirs : ours[i],
+               net->sizes[is_output][i]);
         LiteRtUnlockTensorBuffer(buffer);
     }
     return 0;
@@ -143,7 +157,9 @@ static int copy(w2l_litert *net, int is_output, uint8_t *const *ours) {
 int w2l_litert_run(w2l_litert *net, int frames, uint8_t *const *inputs, uint8_t *const *outputs) {
     size_t count = (size_t)net->about->state_count + 1;
     return (frames != net->frames && resize(net, frames)) || copy(net, 0, inputs) ||
-           LiteRtRunCompiledModel(net->compiled, 0, count, net->buffers[0], count, net->buffers[1]) || copy(net, 1, outputs);
+           LiteRtRunCompiledModel(net->compiled, 0, count, net->buffers[0], count,
+                                  net->buffers[1]) ||
+           copy(net, 1, outputs);
 }
 
 void w2l_litert_close(w2l_litert *net) {

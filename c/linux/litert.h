@@ -7,12 +7,13 @@
 typedef struct {
     void *environment, *model, *options, *compiled;
     const w2l_model *about;
-    int frames; /* that the first input is sized for */
+    int frames;                       /* that the first input is sized for */
     void *buffers[2][MAX_STATES + 1]; /* inputs, then outputs */
     size_t sizes[2][MAX_STATES + 1];
 } w2l_litert;
 
-/* Completes `tables` from the tensors. `file` must outlive `net`. Returns NULL, or what is wrong. */
+/* Completes `tables` from the tensors. `file` must outlive `net`. Returns NULL, or what is wrong.
+ */
 const char *w2l_litert_open(w2l_litert *net, const uint8_t *file, size_t size, w2l_tables *tables);
 
 /* As w2l_network. */

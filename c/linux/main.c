@@ -11,9 +11,10 @@
 #include "litert.h"
 #include "wav.h"
 
-#define USAGE "usage: w2l-c [--json] MODEL.tflite AUDIO.wav...   (- reads 16-bit PCM from standard input)"
+#define USAGE                                                                                      \
+    "usage: w2l-c [--json] MODEL.tflite AUDIO.wav...   (- reads 16-bit PCM from standard input)"
 /* Output frames for each call of the network. More are quicker, and fewer answer sooner. */
-enum { LIVE_CHUNK = 2, FILE_CHUNK = 32, WHOLE_CHUNK = 96 };
+enum { LIVE_CHUNK = 2, FILE_CHUNK = 256 };
 
 typedef struct {
     w2l_tables tables;
@@ -34,7 +35,8 @@ static void stop(int number) {
 }
 
 static int run_network(void *user, int frames, uint8_t *const *inputs, uint8_t *const *outputs) {
-    return w2l_litert_run(&((program *)user)->net, frames, inputs, outputs);
+    program *p = user;
+    return w2l_litert_run(&p->net, p->fixed_chunk ? p->fixed_chunk : frames, inputs, outputs);
 }
 
 static void print_string(const char *text, size_t bytes) {
@@ -52,7 +54,8 @@ static void print_final(void *user, const w2l_text *final) {
     if (p->json) {
         printf("{\"audio\": "), print_string(p->audio, strlen(p->audio));
         printf(", \"text\": "), print_string(final->text, strlen(final->text));
-        printf(", \"start\": %.3f, \"end\": %.3f, \"words\": [", final->words[0].start, final->words[final->word_count - 1].end);
+        printf(", \"start\": %.3f, \"end\": %.3f, \"words\": [", final->words[0].start,
+               final->words[final->word_count - 1].end);
         for (const w2l_word *word = final->words; word < final->words + final->word_count; word++) {
             printf("%s{\"word\": ", word == final->words ? "" : ", ");
             print_string(final->text + word->first_byte, (size_t)word->bytes);
@@ -71,11 +74,15 @@ static const char *transcribe(program *p, FILE *file) {
     if (fault) return fault;
     if (wav.sample_rate != m->sample_rate) {
         static char message[128];
-        snprintf(message, sizeof message, "it is at %d Hz; convert it with: ffmpeg -i INPUT -ar %d output.wav", wav.sample_rate, m->sample_rate);
+        snprintf(message, sizeof message,
+                 "it is at %d Hz; convert it with: ffmpeg -i INPUT -ar %d output.wav",
+                 wav.sample_rate, m->sample_rate);
         return message;
     }
-    m->chunk_frames = p->fixed_chunk ? p->fixed_chunk : m->stride * (live ? LIVE_CHUNK : m->state_count ? FILE_CHUNK : WHOLE_CHUNK);
-    w2l_options options = {.network = run_network, .on_final = print_final, .user = p, .max_bytes = 16384};
+    m->chunk_frames =
+        p->fixed_chunk ? p->fixed_chunk : m->stride * (live ? LIVE_CHUNK : FILE_CHUNK);
+    w2l_options options = {
+        .network = run_network, .on_final = print_final, .user = p, .max_bytes = 16384};
     size_t size = w2l_memory_needed(m, &options), count = 1;
     void *memory = malloc(size);
     w2l *recognizer = w2l_start(m, &options, memory, size);
@@ -87,13 +94,16 @@ static const char *transcribe(program *p, FILE *file) {
         failed = w2l_feed(recognizer, samples, count);
         if (live && isatty(fileno(p->messages))) {
             w2l_text partial = w2l_partial(recognizer);
-            int shown = partial.word_count > 10 ? partial.words[partial.word_count - 10].first_byte : 0;
+            int shown =
+                partial.word_count > 10 ? partial.words[partial.word_count - 10].first_byte : 0;
             fprintf(p->messages, "\r\x1b[K%s", partial.text + shown);
         }
     }
     failed = failed || w2l_finish(recognizer);
     free(memory);
-    return failed ? "LiteRT cannot run the model, so that is damaged; copy it again" : stopped ? NULL : fault;
+    return failed    ? "LiteRT cannot run the model, so that is damaged; copy it again"
+           : stopped ? NULL
+                     : fault;
 }
 
 static const char *load(program *p, const char *path) {
@@ -135,7 +145,8 @@ int main(int argc, char **argv) {
         FILE *file = live ? stdin : fopen(argv[i], "rb");
         signal(SIGINT, live ? stop : SIG_DFL), signal(SIGTERM, live ? stop : SIG_DFL);
         p.audio = argv[i];
-        status |= report(&p, argv[i], file ? transcribe(&p, file) : "it cannot be opened; check the path");
+        status |= report(&p, argv[i],
+                         file ? transcribe(&p, file) : "it cannot be opened; check the path");
         if (file && !live) fclose(file);
     }
     w2l_litert_close(&p.net);

@@ -1,4 +1,5 @@
-/* The metadata is JSON as w2l writes it: ASCII, with no spaces, and no key that means two things. */
+/* The metadata is JSON as w2l writes it: ASCII, with no spaces, and no key that means two things.
+ */
 #define _GNU_SOURCE
 #include "metadata.h"
 
@@ -62,7 +63,8 @@ static void letter(cursor *c, char *utf8) {
     unsigned code = 0;
     if (takes(c, "\\u")) {
         code = escaped_unit(c);
-        if (code >> 10 == 0x36 && takes(c, "\\u")) code = 0x10000 + ((code & 1023) << 10 | (escaped_unit(c) & 1023));
+        if (code >> 10 == 0x36 && takes(c, "\\u"))
+            code = 0x10000 + ((code & 1023) << 10 | (escaped_unit(c) & 1023));
     } else if (takes(c, "\\"), *c->at) {
         code = (unsigned char)*c->at++;
     }
@@ -114,7 +116,9 @@ static void read_front_end(cursor *c, const char *json, w2l_tables *t) {
 
     seek(c, json, "\"dct\":[");
     while (c->at && !takes(c, "]")) {
-        if (m->cepstra == MAX_BANDS || list(c, t->dct + m->cepstra++ * m->bands, m->bands, -1e6) != m->bands) c->at = NULL;
+        if (m->cepstra == MAX_BANDS ||
+            list(c, t->dct + m->cepstra++ * m->bands, m->bands, -1e6) != m->bands)
+            c->at = NULL;
         takes(c, ",");
     }
     int features = m->cepstra ? m->cepstra : m->bands;
@@ -130,7 +134,8 @@ static const char *read_json(const char *json, w2l_tables *t) {
     *m = (w2l_model){.states = t->states};
     int version = whole(&c, json, "\"format_version\":", 1, 1000000);
     if (version > 2) return "it has a newer format; upgrade w2l-c";
-    const char *lacked = "it needs a front end or a network that w2l-c lacks; run it with w2l transcribe";
+    const char *lacked =
+        "it needs a front end or a network that w2l-c lacks; run it with w2l transcribe";
     if (version == 2 || strstr(json, "\"scheme\":\"float\"")) return lacked;
     read_alphabet(&c, json, t);
     read_front_end(&c, json, t);
@@ -143,6 +148,19 @@ static const char *read_json(const char *json, w2l_tables *t) {
     return m->fft_size & (m->fft_size - 1) ? lacked : NULL;
 }
 
+static const char *read_word_shift(const uint8_t *file, size_t size, w2l_model *m) {
+    char json[96] = "{\"start_shift\":-0.1,\"end_shift\":0.14}"; /* unless the file has its own */
+    const uint8_t *own = memmem(file, size, json, strlen("{\"start_shift\":"));
+    size_t left = own ? size - (size_t)(own - file) : 0;
+    if (own) memcpy(json, own, left < sizeof json ? left : sizeof json - 1);
+    cursor c = {json};
+    expect(&c, "{\"start_shift\":");
+    m->start_shift = number(&c, -2, 2);
+    expect(&c, ",\"end_shift\":");
+    m->end_shift = number(&c, -2, 2);
+    return c.at ? NULL : DAMAGED;
+}
+
 /* CRC-32, with the eight digits that hold it read as zeros. Files from before it have none. */
 static int is_intact(const uint8_t *file, size_t size) {
     const uint8_t *mark = memmem(file, size, "w2l-crc32:", 10);
@@ -151,23 +169,28 @@ static int is_intact(const uint8_t *file, size_t size) {
     uint32_t table[256], crc = 0xFFFFFFFF;
     for (uint32_t i = 0; i < 256; i++) {
         table[i] = i;
-        for (int bit = 0; bit < 8; bit++) table[i] = table[i] >> 1 ^ (table[i] & 1 ? 0xEDB88320 : 0);
+        for (int bit = 0; bit < 8; bit++)
+            table[i] = table[i] >> 1 ^ (table[i] & 1 ? 0xEDB88320 : 0);
     }
-    for (size_t i = 0; i < size; i++) crc = crc >> 8 ^ table[(crc ^ (i >= digits && i < digits + 8 ? '0' : file[i])) & 255];
+    for (size_t i = 0; i < size; i++)
+        crc = crc >> 8 ^ table[(crc ^ (i >= digits && i < digits + 8 ? '0' : file[i])) & 255];
     char expected[9];
     snprintf(expected, sizeof expected, "%08x", (unsigned)~crc);
     return size - digits >= 8 && !memcmp(file + digits, expected, 8);
 }
 
 const char *w2l_read_metadata(const uint8_t *file, size_t size, w2l_tables *tables) {
-    if (size < 8 || memcmp(file + 4, "TFL3", 4)) return "not a TFLite model; pass a .tflite file from w2l export";
-    if (!is_intact(file, size)) return "its checksum is wrong, so it is truncated or damaged; copy it again";
+    if (size < 8 || memcmp(file + 4, "TFL3", 4))
+        return "not a TFLite model; pass a .tflite file from w2l export";
+    if (!is_intact(file, size))
+        return "its checksum is wrong, so it is truncated or damaged; copy it again";
     const uint8_t *start = memmem(file + 8, size - 8, "{\"format_version\":", 18);
     if (!start) return "it is truncated, or has no w2l metadata; use a whole file from w2l export";
-    size_t length = start[-4] | (size_t)start[-3] << 8 | (size_t)start[-2] << 16 | (size_t)start[-1] << 24;
+    size_t length =
+        start[-4] | (size_t)start[-3] << 8 | (size_t)start[-2] << 16 | (size_t)start[-1] << 24;
     if (length > size - (size_t)(start - file)) return DAMAGED;
     char *json = strndup((const char *)start, length);
     const char *fault = json ? read_json(json, tables) : "out of memory";
     free(json);
-    return fault;
+    return fault ? fault : read_word_shift(file, size, &tables->model);
 }

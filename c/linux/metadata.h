@@ -1,4 +1,5 @@
-/* Read a w2l_model from the bytes of a .tflite file. Each function returns NULL, or what is wrong. */
+/* Read a w2l_model from the bytes of a .tflite file. Each function returns NULL, or what is wrong.
+ */
 #ifndef W2L_METADATA_H
 #define W2L_METADATA_H
 

@@ -13,7 +13,8 @@ static uint32_t little(const uint8_t *bytes, int count) {
 }
 
 static int is_another_format(const uint8_t *start) {
-    const char *marks[] = {"fLaC", "OggS", "ID3\3", "ID3\4", "FORM", "RIFX", "RF64", "NIST", ".snd", "\x1a\x45\xdf\xa3"};
+    const char *marks[] = {"fLaC", "OggS", "ID3\3", "ID3\4", "FORM",
+                           "RIFX", "RF64", "NIST",  ".snd",  "\x1a\x45\xdf\xa3"};
     for (size_t i = 0; i < sizeof marks / sizeof *marks; i++)
         if (!memcmp(start, marks[i], 4)) return 1;
     return 0;
@@ -24,17 +25,22 @@ const char *w2l_wav_open(w2l_wav *wav, FILE *file, int raw_rate) {
     *wav = (w2l_wav){.file = file, .sample_rate = raw_rate, .channels = 1, .left = -1};
     wav->held_bytes = fread(wav->held, 1, 4, file);
     if (!wav->held_bytes) return "it is empty or cannot be read; record or copy it again";
-    if (memcmp(wav->held, "RIFF", 4)) return raw_rate && !is_another_format(wav->held) ? NULL : "not a WAV file; " CONVERT;
+    if (memcmp(wav->held, "RIFF", 4))
+        return raw_rate && !is_another_format(wav->held) ? NULL : "not a WAV file; " CONVERT;
     wav->held_bytes = 0;
     if (fread(header, 1, 8, file) < 8) return TRUNCATED;
     while (fread(header, 1, 8, file) == 8) {
         uint32_t size = little(header + 4, 4);
         if (!memcmp(header, "data", 4)) {
-            uint32_t kind = little(format, 2) == 0xFFFE ? little(format + 24, 2) : little(format, 2);
-            wav->channels = (int)little(format + 2, 2), wav->sample_rate = (int)little(format + 4, 3);
+            uint32_t kind =
+                little(format, 2) == 0xFFFE ? little(format + 24, 2) : little(format, 2);
+            wav->channels = (int)little(format + 2, 2),
+            wav->sample_rate = (int)little(format + 4, 3);
             wav->left = size && size < UNKNOWN_SIZE ? (int64_t)size : -1;
             int plain = kind == 1 && little(format + 14, 2) == 16;
-            return plain && wav->channels >= 1 && wav->channels <= MAX_CHANNELS ? NULL : "not 16-bit PCM; " CONVERT;
+            return plain && wav->channels >= 1 && wav->channels <= MAX_CHANNELS
+                       ? NULL
+                       : "not 16-bit PCM; " CONVERT;
         }
         for (uint64_t i = 0; i < (uint64_t)size + size % 2; i++) {
             int byte = getc(file);
@@ -48,7 +54,8 @@ const char *w2l_wav_open(w2l_wav *wav, FILE *file, int raw_rate) {
 /* Tags may follow the samples. Anything else means that the header said too little. */
 static const char *check_ending(w2l_wav *wav) {
     uint8_t name[4];
-    if (fread(name, 1, 4, wav->file) < 4 || !memcmp(name, "ID3", 3) || !memcmp(name, "TAG", 3)) return NULL;
+    if (fread(name, 1, 4, wav->file) < 4 || !memcmp(name, "ID3", 3) || !memcmp(name, "TAG", 3))
+        return NULL;
     int is_tag = memcmp(name, "RIFF", 4) != 0;
     for (int i = 0; i < 4; i++) is_tag &= name[i] >= ' ' && name[i] <= '~';
     return is_tag ? NULL : "it holds more than its header says; " CONVERT;
@@ -65,7 +72,8 @@ const char *w2l_wav_read(w2l_wav *wav, int16_t *samples, size_t *count) {
     *count = got / frame < *count ? got / frame : *count;
     for (size_t i = 0; i < *count; i++) {
         int sum = 0;
-        for (size_t at = i * frame; at < (i + 1) * frame; at += 2) sum += (int16_t)little(bytes + at, 2);
+        for (size_t at = i * frame; at < (i + 1) * frame; at += 2)
+            sum += (int16_t)(bytes[at] | bytes[at + 1] << 8);
         samples[i] = (int16_t)(wav->channels == 1 ? sum : sum / wav->channels);
     }
     if (wav->left < 0) return NULL;

@@ -8,7 +8,7 @@
 typedef struct {
     FILE *file;
     int sample_rate, channels;
-    int64_t left; /* bytes of samples still to come, or -1 if only the end of the file can say */
+    int64_t left;    /* bytes of samples still to come, or -1 if only the end of the file can say */
     uint8_t held[4]; /* the start of raw input, which was read to look for a header */
     size_t held_bytes;
 } w2l_wav;

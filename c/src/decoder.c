@@ -3,10 +3,14 @@
 
 #include "parts.h"
 
-#define MARGIN 1.5f /* a frame is speech if a letter's logit is this near the blank's and the space's */
-#define BEFORE_FIRST_LETTER 0.0 /* seconds by which a word's sound is longer than its letters */
-#define AFTER_LAST_LETTER 0.0
+#define MARGIN                                                                                     \
+    1.5f /* a frame is speech if a letter's logit is this near the blank's and the space's */
 #define MAX_LETTER_BYTES 4
+
+static double within(double value, double low, double high) {
+    value = value < high ? value : high;
+    return value > low ? value : low;
+}
 
 static int in_frames(const w2l_model *m, float seconds, float otherwise) {
     float per_second = (float)m->sample_rate / (float)(m->hop * m->stride);
@@ -17,7 +21,8 @@ static int in_frames(const w2l_model *m, float seconds, float otherwise) {
 void w2l_decoder_start(w2l_decoder *d, const w2l_model *m, const w2l_options *o, w2l_arena *arena) {
     *d = (w2l_decoder){.model = m, .options = o, .opened = -1, .previous = m->classes - 1};
     d->word_pause = in_frames(m, o->word_pause, 0.45f);
-    d->segment_pause = in_frames(m, o->segment_pause, 0.6f);
+    double time_left = 1.23 - (double)m->look_ahead * m->hop / m->sample_rate;
+    d->segment_pause = in_frames(m, o->segment_pause, (float)within(time_left, 0.3, 0.8));
     d->longest = in_frames(m, o->longest_segment, 30);
     d->max_bytes = o->max_bytes > 2 * MAX_LETTER_BYTES ? o->max_bytes : 256;
     d->text = w2l_take(arena, (size_t)d->max_bytes + 1);
@@ -28,11 +33,6 @@ static double seconds_at(const w2l_model *m, int64_t frame) {
     return (double)(frame * m->stride - m->look_ahead) * m->hop / m->sample_rate;
 }
 
-static double within(double value, double low, double high) {
-    value = value < high ? value : high;
-    return value > low ? value : low;
-}
-
 static void add_letter(w2l_decoder *d, const char *letter) {
     const w2l_model *m = d->model;
     double step = (double)m->hop / m->sample_rate;
@@ -41,7 +41,7 @@ static void add_letter(w2l_decoder *d, const char *letter) {
         d->opened = d->frame;
     }
     if (!d->in_word) {
-        double start = within(seconds_at(m, d->frame) - BEFORE_FIRST_LETTER, 0, d->heard - step);
+        double start = within(seconds_at(m, d->frame) + m->start_shift, 0, d->heard - step);
         if (d->word_count) {
             w2l_word *last = &d->words[d->word_count - 1];
             last->end = within(last->end, last->start + step, start);
@@ -54,7 +54,7 @@ static void add_letter(w2l_decoder *d, const char *letter) {
     size_t length = strlen(letter);
     memcpy(d->text + d->bytes, letter, length);
     d->bytes += (int)length, word->bytes += (int)length;
-    word->end = within(seconds_at(m, d->frame + 1) + AFTER_LAST_LETTER, word->start + step, d->heard);
+    word->end = within(seconds_at(m, d->frame + 1) + m->end_shift, word->start + step, d->heard);
 }
 
 void w2l_decoder_frame(w2l_decoder *d, const uint8_t *codes) {

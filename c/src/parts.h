@@ -19,14 +19,15 @@ static inline void *w2l_take(w2l_arena *arena, size_t bytes) {
 static inline int w2l_features(const w2l_model *m) { return m->cepstra ? m->cepstra : m->bands; }
 
 typedef struct {
-    float *cosine, *sine;     /* of -2 pi k / fft_size */
-    float *real, *imaginary;  /* half the FFT's size, and one more */
+    float *cosine, *sine;    /* at span + k, of -pi k / span, for each stage's span */
+    float *real, *imaginary; /* half the FFT's size, and one more */
     float *logs;
     uint16_t *reversed;
 } w2l_front_end;
 
 void w2l_front_end_start(w2l_front_end *f, const w2l_model *m, w2l_arena *arena);
-void w2l_front_end_frame(w2l_front_end *f, const w2l_model *m, const int16_t *window, uint8_t *codes);
+void w2l_front_end_frame(w2l_front_end *f, const w2l_model *m, const int16_t *window,
+                         uint8_t *codes);
 
 typedef struct {
     const w2l_model *model;

@@ -9,8 +9,8 @@ struct w2l {
     w2l_front_end front_end;
     w2l_decoder decoder;
     int16_t *window;
-    int samples;     /* in the window */
-    int frames;      /* in inputs[0], of which the first `context` have been decoded already */
+    int samples; /* in the window */
+    int frames;  /* in inputs[0], of which the first `context` have been decoded already */
     int context;
     int heard_sound;
     int64_t total_frames;
@@ -59,10 +59,12 @@ w2l *w2l_start(const w2l_model *model, const w2l_options *options, void *memory,
 static int run_chunk(w2l *r) {
     const w2l_model *m = r->model;
     int first = r->context / m->stride, end = (r->frames + m->stride - 1) / m->stride;
-    /* The network is causal, so whatever lies after the last frame of a short chunk does no harm. */
-    int status = r->options.network(r->options.user, r->context + m->chunk_frames, r->inputs, r->outputs);
+    /* The network is causal, so whatever lies after the last frame of a short chunk does no harm.
+     */
+    int status = r->options.network(r->options.user, end * m->stride, r->inputs, r->outputs);
     r->decoder.heard = r->heard_sound ? (double)r->total_frames * m->hop / m->sample_rate : 0;
-    for (int t = first; !status && t < end; t++) w2l_decoder_frame(&r->decoder, r->outputs[0] + t * m->classes);
+    for (int t = first; !status && t < end; t++)
+        w2l_decoder_frame(&r->decoder, r->outputs[0] + t * m->classes);
     for (int i = 1; i <= m->state_count; i++) {
         uint8_t *next = r->outputs[i];
         r->outputs[i] = r->inputs[i], r->inputs[i] = next;

@@ -183,7 +183,12 @@ def test_the_float_file_runs_in_every_command_and_a_run_folder_is_a_model(cli, r
     report = export(run_copy, "export=float", "max_clips=3")
     assert report.file.endswith("float.tflite") and report.size_bytes > quantized.size_bytes
     assert report.scores["file"] == quantized.scores["float"] and quantized.unrounded
-    for command in (["transcribe", SENTENCE], ["inspect"], ["bench", SENTENCE], ["targets", "--clips=1"]):
+    for command in (
+        ["transcribe", SENTENCE],
+        ["inspect"],
+        ["bench", SENTENCE],
+        ["targets", "--clips=1"],
+    ):
         assert cli(command[0], report.file, *command[1:])[0] == 0
     recognizer = Recognizer(run_copy)
     assert (recognizer.metadata.scheme, recognizer.beam.width) == ("u8", 7)

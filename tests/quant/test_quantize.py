@@ -39,7 +39,9 @@ def test_usual_models_quantize_in_one_call_and_export(name, scheme):
     examples = np.random.default_rng(0).normal(size=(2, *model.input_shape[1:])).astype("f")
     file = export_model(quantize(settled(model, examples), examples, scheme), examples)
     assert file.scheme == scheme
-    assert file.inexact_ops == ("SOFTMAX",) if name == "mobilenet" else file.equal_codes == file.codes
+    assert (
+        file.inexact_ops == ("SOFTMAX",) if name == "mobilenet" else file.equal_codes == file.codes
+    )
     if (name, scheme) == ("spotter", "int8"):
         pytest.importorskip("tflite_micro")
         codes = [np.random.default_rng(1).integers(80, 170, (1, 49, 10, 1), np.uint8)]
@@ -89,13 +91,20 @@ def test_settings_placed_quantizers_regularizers_and_freezing_carry_over(capsys)
     assert float(found["mine"].range_max) == 7 and "first.output" not in found
     assert not quantized.get_layer("mid").trainable_weights
     assert float(sum(quantized.losses)) == pytest.approx(float(sum(model.losses)))
-    assert [line.split()[0] for line in capsys.readouterr().out.splitlines()[1:3]] == ["input", "first.weights"]
+    assert [line.split()[0] for line in capsys.readouterr().out.splitlines()[1:3]] == [
+        "input",
+        "first.weights",
+    ]
     with pytest.raises(InputError, match="did you mean mid"):
         quantize(model, X, bits={"mdi": 4})
 
 
 def test_every_layer_that_cannot_be_taken_is_named_at_once():
-    model = small(L.LSTM(3, return_sequences=True, name="a"), L.Dense(3, "tanh", name="b"), L.Softmax(name="c"))
+    model = small(
+        L.LSTM(3, return_sequences=True, name="a"),
+        L.Dense(3, "tanh", name="b"),
+        L.Softmax(name="c"),
+    )
     with pytest.raises(InputError, match=r"a \(LSTM\), b \(the activation tanh\), c \(a softmax"):
         quantize(model, X)
 

@@ -19,10 +19,33 @@ from w2l.runtime.pcm import open_pipe
 pytestmark = pytest.mark.skipif(not shutil.which("ffmpeg"), reason="needs ffmpeg")
 
 SECONDS = 3
-ENCODINGS = """wav:pcm_s16le wav:pcm_s24le wav:pcm_u8 wav:pcm_f32le wav:pcm_mulaw wav:adpcm_ima_wav
-wav:pcm_s16le:-rf64:always w64:pcm_s16le aiff:pcm_s16be au:pcm_s16be caf:pcm_s16le flac:flac
-ogg:libvorbis ogg:libopus ogg:flac mp3:libmp3lame mp3:libmp3lame:-q:a:4 adts:aac ipod:aac ipod:alac
-mp3:libmp3lame:-q:a:4:-id3v2_version:0 webm:libopus matroska:flac asf:wmav2 wv:wavpack""".split()
+ENCODINGS = [
+    "wav:pcm_s16le",
+    "wav:pcm_s24le",
+    "wav:pcm_u8",
+    "wav:pcm_f32le",
+    "wav:pcm_mulaw",
+    "wav:adpcm_ima_wav",
+    "wav:pcm_s16le:-rf64:always",
+    "w64:pcm_s16le",
+    "aiff:pcm_s16be",
+    "au:pcm_s16be",
+    "caf:pcm_s16le",
+    "flac:flac",
+    "ogg:libvorbis",
+    "ogg:libopus",
+    "ogg:flac",
+    "mp3:libmp3lame",
+    "mp3:libmp3lame:-q:a:4",
+    "adts:aac",
+    "ipod:aac",
+    "ipod:alac",
+    "mp3:libmp3lame:-q:a:4:-id3v2_version:0",
+    "webm:libopus",
+    "matroska:flac",
+    "asf:wmav2",
+    "wv:wavpack",
+]
 
 
 @pytest.fixture(scope="module")
@@ -48,7 +71,9 @@ def seconds_read(content, path, piped):
     try:
         with open_pipe(io.BytesIO(content), 16000) if piped else open(os.devnull) as audio:
             samples, rate = (
-                (np.concatenate(list(audio.blocks())), audio.sample_rate) if piped else read_audio(path)
+                (np.concatenate(list(audio.blocks())), audio.sample_rate)
+                if piped
+                else read_audio(path)
             )
     except InputError as error:
         assert "\n" not in str(error) and ";" in str(error)

@@ -144,3 +144,50 @@ def test_a_damaged_arpa_file_is_refused_or_gives_finite_scores(tmp_path, start, 
         assert "lm" in str(error) and "\n" not in str(error)
     else:
         assert all(math.isfinite(model.score(("all",), word)) for word in model.vocabulary)
+
+
+def small_arpa(tmp_path, unigrams, bigram):
+    lines = ["-99\t<s>\t-0.3", "-1\t</s>", *unigrams]
+    head = f"\\data\\\nngram 1={len(lines)}\nngram 2=1\n\n\\1-grams:\n"
+    text = head + "\n".join(lines) + f"\n\n\\2-grams:\n{bigram}\n\n\\end\\\n"
+    (tmp_path / "m.arpa").write_text(text, encoding="utf-8")
+    return tmp_path / "m.arpa"
+
+
+def test_a_letter_that_never_leads_wins_over_its_alignments():
+    logits = np.full((2, 29), -30, np.float32)
+    logits[:, [1, 28]] = np.log([0.35, 0.65])
+    assert (
+        decode(Recognizer("an4", ["a"], beam=BeamSettings(word_bonus=0)).decoder(), logits) == "a"
+    )
+
+
+def test_an_unlisted_word_is_unk_as_a_context_too(tmp_path):
+    path = small_arpa(tmp_path, ["-1\t<unk>\t-0.5", "-2\tyes\t0"], "-0.1\t<unk> yes")
+    assert read_arpa(path).score(("what",), "yes") == pytest.approx(-0.1 * math.log(10))
+
+
+def test_only_ascii_space_parts_the_fields(tmp_path):
+    path = small_arpa(tmp_path, ["-1\tyes\t-0.2", "-2\tno\u00a0!\t-0.2"], "-0.5\t<s> yes")
+    assert decode(Recognizer("an4", lm=path).decoder(), ideal("yes no")) == "yes no"
+
+
+def test_spellings_of_one_word_add_up(tmp_path):
+    unigrams = ["-1\t<unk>", "-1\tThe", "-1\tthe", "-1\tthe,", "-0.7\ttho"]
+    path = small_arpa(tmp_path, unigrams, "-1\ttho </s>")
+    assert read_arpa(path).score((), "the") == pytest.approx(math.log(0.3))
+    assert decode(Recognizer("an4", lm=path).decoder(), (ideal("the") + ideal("tho")) / 2) == "the"
+
+
+def test_the_sentence_end_and_the_word_bonus_count(tmp_path):
+    doubt = (ideal("the") + 1.02 * ideal("tho")) / 2
+    path = small_arpa(tmp_path, ["-1\t<unk>", "-1\tthe", "-1\ttho"], "-0.01\tthe </s>")
+    assert decode(Recognizer("an4", lm=path).decoder(), doubt) == "the"
+    faint = (ideal("a") + ideal("-")) / 2
+    found = [Recognizer("an4", ["a"], beam=BeamSettings(word_bonus=b)).decoder() for b in (-2, 2)]
+    assert [decode(decoder, faint) for decoder in found] == ["", "a"]
+
+
+def test_a_phrase_in_a_word_list_points_to_phrases(caplog):
+    assert Recognizer("an4", words=["enter nine"]).lexicon.words == ["enter", "nine"]
+    assert "--phrases" in caplog.text

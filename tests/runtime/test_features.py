@@ -55,7 +55,10 @@ def test_librosa_mfcc_is_what_arms_wav2letter_computes(length):
         ("", {}),
         ("framing=uncentred window_ms=25", {"center": False, "win_length": 400}),
         ("mel_scale=htk mel_bands=30 equal_area=false", {"htk": True, "n_mels": 30, "norm": None}),
-        ("lowest_hz=300 highest_share=0.5 fft_size=1024", {"fmin": 300, "fmax": 4000, "n_fft": 1024}),
+        (
+            "lowest_hz=300 highest_share=0.5 fft_size=1024",
+            {"fmin": 300, "fmax": 4000, "n_fft": 1024},
+        ),
     ],
 )
 def test_each_of_librosas_mel_conventions_is_a_setting(overrides, options):
@@ -63,13 +66,19 @@ def test_each_of_librosas_mel_conventions_is_a_setting(overrides, options):
     defaults = {"sr": 16000, "n_fft": 512, "win_length": 512, "hop_length": 160}
     mel = librosa.feature.melspectrogram(y=samples, **defaults | options)
     settings = ["features=librosa_mel", *(f"features.{each}" for each in overrides.split())]
-    np.testing.assert_allclose(librosa_front_end(samples, *settings), librosa.power_to_db(mel).T, atol=0.02)
+    np.testing.assert_allclose(
+        librosa_front_end(samples, *settings), librosa.power_to_db(mel).T, atol=0.02
+    )
 
 
 def test_deltas_of_another_width_normalised_feature_by_feature():
     samples = read_audio(SENTENCE)[0]
     m = librosa.feature.mfcc(y=samples, sr=16000, n_mfcc=13, n_fft=512, hop_length=160)
     both = np.concatenate([m, librosa.feature.delta(m, width=5)]).T
-    settings = ["features.deltas=1", "features.delta_width=5", "features.normalise=utterance_by_feature"]
+    settings = [
+        "features.deltas=1",
+        "features.delta_width=5",
+        "features.normalise=utterance_by_feature",
+    ]
     found = librosa_front_end(samples, "features=librosa_mfcc", *settings)
     np.testing.assert_allclose(found, (both - both.mean(0)) / both.std(0), atol=1e-3)

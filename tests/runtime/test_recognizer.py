@@ -85,8 +85,8 @@ def test_word_times_follow_the_audio(whole):
 
 def test_the_shipped_model_keeps_its_published_scores(whole, corpora):
     test = read_splits(corpora / "an4")["test"]
-    assert evaluate(whole, test)[0].wer <= 0.095
-    assert evaluate(Recognizer("an4", lm=corpora / "an4/etc/an4.lm"), test)[0].wer <= 0.07
+    assert evaluate(whole, test)[0].wer <= 0.056
+    assert evaluate(Recognizer("an4", lm=corpora / "an4/etc/an4.lm"), test)[0].wer <= 0.046
 
 
 def test_the_example_in_the_docs_runs():

@@ -9,7 +9,16 @@ import pytest
 from keras import layers as L
 
 from examples import stock_wav2letter as arm
-from tests.support import PLAIN, SENTENCE, assert_one_error_line, export, final_variables, range_rows, run_config, train
+from tests.support import (
+    PLAIN,
+    SENTENCE,
+    assert_one_error_line,
+    export,
+    final_variables,
+    range_rows,
+    run_config,
+    train,
+)
 from w2l.corpus.reading import read_splits
 from w2l.errors import InputError
 from w2l.export import export_model, feature_config
@@ -46,8 +55,12 @@ def test_three_commands_take_a_stock_model_to_a_file_that_transcribes(cli, stock
 
 def test_it_says_that_it_cannot_stream_or_take_hours(cli, stock_run, monkeypatch):
     file = export(stock_run).file
-    assert_one_error_line(cli("transcribe", "--stream", file, SENTENCE), "cannot stream", "utterance")
-    assert_one_error_line(cli("export", f"run_dir={stock_run}", "export=u8_stream"), "cannot stream")
+    assert_one_error_line(
+        cli("transcribe", "--stream", file, SENTENCE), "cannot stream", "utterance"
+    )
+    assert_one_error_line(
+        cli("export", f"run_dir={stock_run}", "export=u8_stream"), "cannot stream"
+    )
     monkeypatch.setattr(recognizer, "MAX_WHOLE_SECONDS", 1)
     assert_one_error_line(cli("transcribe", file, SENTENCE), "at most 1 s")
 
@@ -70,7 +83,14 @@ def test_it_recovers_from_unit_ranges_on_one_sentence(tmp_path, stock):
 def test_a_wrong_front_end_or_alphabet_is_questioned(cli, tmp_path, stock):
     def run(*options):
         folder = tmp_path / str(len(list(tmp_path.iterdir())))
-        return cli("train", *ONE, "train.quant_steps=1", f"init_from={stock}", f"run_dir={folder}", *options)
+        return cli(
+            "train",
+            *ONE,
+            "train.quant_steps=1",
+            f"init_from={stock}",
+            f"run_dir={folder}",
+            *options,
+        )
 
     assert "check features=" in run("data.blank=0")[2]
     assert_one_error_line(run("features.deltas=1"), "takes 39 features", "gives 26")
@@ -89,10 +109,20 @@ def test_a_file_that_holds_code_is_refused_before_any_of_it_runs(cli, tmp_path):
 
 @pytest.mark.parametrize("padding", ["causal", "valid"])
 def test_an_h5_model_with_a_fixed_length_a_softmax_and_the_blank_first(tmp_path, padding):
-    stack = [L.Conv1D(8, 5, 2, padding), L.BatchNormalization(), L.ReLU(), L.Conv1D(8, 4, 1, padding)]
+    stack = [
+        L.Conv1D(8, 5, 2, padding),
+        L.BatchNormalization(),
+        L.ReLU(),
+        L.Conv1D(8, 4, 1, padding),
+    ]
     model = keras.Sequential([keras.Input([90, 40]), *stack, L.Dense(29, "softmax")])
     model.save(tmp_path / "m.h5")
-    options = [f"init_from={tmp_path}/m.h5", "data.blank=0", "data.max_clips=4", "train.quant_steps=2"]
+    options = [
+        f"init_from={tmp_path}/m.h5",
+        "data.blank=0",
+        "data.max_clips=4",
+        "train.quant_steps=2",
+    ]
     run = train(tmp_path / "run", base=options)
     file = Recognizer(export(run, "export=u8_stream" if padding == "causal" else "export=u8").file)
     features = file.features(*read_audio(SENTENCE))[:90]
@@ -112,7 +142,10 @@ def test_export_model_attaches_the_alphabet_and_the_front_end(tmp_path, stock):
         export_model(quantized, examples, **options | {"front_end": feature_config("librosa_mel")})
 
 
-BLOCKS = [{"channels": 3, "kernel": 3, "stride": 3}, {"channels": 3, "kernel": 3, "expand": 5, "residual": True}]
+BLOCKS = [
+    {"channels": 3, "kernel": 3, "stride": 3},
+    {"channels": 3, "kernel": 3, "expand": 5, "residual": True},
+]
 # PyTorch's [filters, inputs, taps]. Equal sizes would hide a wrong order from a check of shapes.
 SHAPES = {
     "block01_conv": (3, 40, 3),
@@ -134,7 +167,10 @@ def arrays():
     rng = np.random.default_rng(0)
     found = {"features/mean": rng.normal(size=40), "features/deviation": np.ones(40)}
     for name, shape in SHAPES.items():
-        found |= {f"{name}.weight": rng.normal(size=shape), f"{name}.bias": rng.normal(size=shape[0])}
+        found |= {
+            f"{name}.weight": rng.normal(size=shape),
+            f"{name}.bias": rng.normal(size=shape[0]),
+        }
     return found
 
 
@@ -160,5 +196,9 @@ def test_missing_misshapen_and_spare_arrays_are_named(tmp_path, arrays):
     arrays["norm.gamma"] = arrays.pop("letters_conv.bias")
     with pytest.raises(InputError) as caught:
         imported(tmp_path / "w.npz", arrays)
-    for part in ("block02_expand/kernel is [5, 3, 1]", "letters_conv/bias is missing", "norm/gamma"):
+    for part in (
+        "block02_expand/kernel is [5, 3, 1]",
+        "letters_conv/bias is missing",
+        "norm/gamma",
+    ):
         assert part in str(caught.value)

@@ -67,7 +67,9 @@ def _print_errors(errors: dict[str, Any]) -> None:
         print(f"{clip['audio']}: {clip['errors']} wrong, in capitals")
         for side, label in enumerate(("said: ", "heard:")):
             words = (
-                (pair[side] if pair[0] == pair[1] else pair[side].upper()).ljust(max(map(len, pair)))
+                (pair[side] if pair[0] == pair[1] else pair[side].upper()).ljust(
+                    max(map(len, pair))
+                )
                 for pair in clip["alignment"]
             )
             print(f"  {label} {' '.join(words).rstrip()}")

@@ -26,7 +26,10 @@ def print_report(report: Report) -> None:
     rates = ", ".join(f"{name} {score.wer:.2%}" for name, score in scores.items())
     print(f"WER:    {rates}, on {report.scored_on} ({scores['file'].words:,} words).")
     if report.unrounded:
-        steps, rounding = report.unrounded.wer - scores["float"].wer, scores["file"].wer - report.unrounded.wer
+        steps, rounding = (
+            report.unrounded.wer - scores["float"].wer,
+            scores["file"].wer - report.unrounded.wer,
+        )
         print(
             f"        From float, the further steps moved it by {100 * steps:+.2f} points, and "
             f"quantizing by {100 * rounding:+.2f}."

@@ -16,7 +16,9 @@ DIGITS = 2  # of each log10; more would only make the file larger
 def run(options: Namespace) -> int:
     source, target = Path(options.text), Path(options.out)
     if not target.name.lower().endswith((".arpa", ".arpa.gz", ".lm", ".lm.gz")) or source == target:
-        raise InputError(f"{target}: the model goes to a new file; name it NAME.arpa or NAME.arpa.gz")
+        raise InputError(
+            f"{target}: the model goes to a new file; name it NAME.arpa or NAME.arpa.gz"
+        )
     model = build(read_lines(source), options.order, options.max_words, options.max_ngrams)
     digits = DIGITS if sum(model.counts) > 100_000 else 5
     content = "".join(arpa_text(model.counts, model.entries(), digits)).encode()
@@ -24,7 +26,9 @@ def run(options: Namespace) -> int:
         content = gzip.compress(content, mtime=0)
     write_atomically(target, content)
     if options.json:
-        print(json.dumps({"words": model.text_words, "ngrams": model.counts, "bytes": len(content)}))
+        print(
+            json.dumps({"words": model.text_words, "ngrams": model.counts, "bytes": len(content)})
+        )
     else:
         counts = ", ".join(f"{count:,} {n}-grams" for n, count in enumerate(model.counts, 1))
         print(f"Wrote {target}: {len(content):,} bytes; {counts}, from {model.text_words:,} words.")

@@ -44,7 +44,11 @@ def build_parser() -> Parser:
     def command(name: str, summary: str, model: bool = True) -> argparse.ArgumentParser:
         sub = commands.add_parser(name, help=summary, description=summary.capitalize() + ".")
         if model:
-            sub.add_argument("model", metavar="MODEL", help="a .tflite file, a run folder, or english, an4, an4_stream or an4_micro")
+            sub.add_argument(
+                "model",
+                metavar="MODEL",
+                help="a .tflite file, a run folder, or english, an4, an4_stream or an4_micro",
+            )
         sub.add_argument("--json", action="store_true", help="print JSON")
         return sub
 
@@ -57,7 +61,9 @@ def build_parser() -> Parser:
     transcribe.add_argument("--vtt", action="store_true", help="print WebVTT subtitles")
     listen = command("listen", "print each utterance from a microphone as it ends")
     listen.add_argument("source", nargs="?", choices=["-"], help="read standard input instead")
-    listen.add_argument("--device", metavar="NAME", help="a microphone's number, or part of its name")
+    listen.add_argument(
+        "--device", metavar="NAME", help="a microphone's number, or part of its name"
+    )
     for sub in (transcribe, listen):
         sub.add_argument(
             "--rate", type=int, default=16000, metavar="HZ", help="of raw 16-bit mono PCM (16000)"
@@ -65,9 +71,13 @@ def build_parser() -> Parser:
     lm = command("lm", "build an n-gram language model", model=False)
     lm.add_argument("text", metavar="TEXT", help="a sentence on each line; may be .gz or .xz")
     lm.add_argument("out", metavar="OUT.arpa", help="the model to write; may end in .gz")
-    lm.add_argument("--order", type=int, choices=range(2, 7), default=3, help="words in an n-gram (3)")
+    lm.add_argument(
+        "--order", type=int, choices=range(2, 7), default=3, help="words in an n-gram (3)"
+    )
     lm.add_argument("--max-words", type=size, default=60_000, metavar="N", help="to keep (60000)")
-    lm.add_argument("--max-ngrams", type=size, default=1_000_000, metavar="N", help="to keep (1000000)")
+    lm.add_argument(
+        "--max-ngrams", type=size, default=1_000_000, metavar="N", help="to keep (1000000)"
+    )
     evaluate = command("evaluate", "score a model's word and character error rates")
     evaluate.add_argument("data", metavar="DATA", help=DATA_HELP + "; its test split if it has one")
     evaluate.add_argument("--errors", action="store_true", help="show which words were wrong")

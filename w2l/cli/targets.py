@@ -17,7 +17,10 @@ def run(options: Namespace) -> int:
     utterances = spread(pick_split(read_splits(options.data), "test"), options.clips).utterances
     if not utterances:
         raise InputError(f"{options.data} has no usable clip; see `w2l check`")
-    clips = [recognizer.features(*read_audio(u.audio, u.offset, u.duration, u.channel)) for u in utterances]
+    clips = [
+        recognizer.features(*read_audio(u.audio, u.offset, u.duration, u.channel))
+        for u in utterances
+    ]
     names = options.only.split(",") if options.only else TARGETS
     outcomes = list(Comparison(recognizer, clips, options.install).run(names))
     if options.json:

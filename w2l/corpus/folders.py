@@ -74,7 +74,9 @@ def read_librispeech(root: Path) -> Splits:
         subset = next((part for part in folder.parts if split_named_in(part) != UNSPLIT), None)
         for key, text, place in _keyed_lines(transcripts):
             audio = with_audio_suffix(transcripts.parent / key)
-            manifest.utterances.append(Utterance(audio, text, place, key.split("-")[0], subset=subset))
+            manifest.utterances.append(
+                Utterance(audio, text, place, key.split("-")[0], subset=subset)
+            )
     return splits
 
 
@@ -105,7 +107,10 @@ def _segment(key: str, segments: dict[str, str]) -> tuple[str, float, float | No
     fields = segments.get(key, "").split()
     if len(fields) not in (3, 4):
         raise InputError(f"segments needs a recording, a start and an end for {key}; correct it")
-    start, channel = parse_seconds(fields[1], "the start") or 0.0, parse_channel("".join(fields[3:]))
+    start, channel = (
+        parse_seconds(fields[1], "the start") or 0.0,
+        parse_channel("".join(fields[3:])),
+    )
     if re.fullmatch(r"-1(\.0*)?", fields[2]):  # Kaldi's mark for the end of the recording
         return fields[0], start, None, channel
     duration = (parse_seconds(fields[2], "the end") or 0.0) - start

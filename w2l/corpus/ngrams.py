@@ -51,9 +51,14 @@ class NgramModel:
         names: dict[int, str] = {0: ""}
         for order in self.orders:
             kept = np.flatnonzero(order.kept)
-            parts = zip(*(a.tolist() for a in (kept, order.context[kept], order.word[kept])), strict=True)
+            parts = zip(
+                *(a.tolist() for a in (kept, order.context[kept], order.word[kept])), strict=True
+            )
             names = {i: f"{names[c]} {self.vocabulary[w]}".lstrip() for i, c, w in parts}
-            logs = (np.log10(np.maximum(v[kept], 1e-99)).tolist() for v in (order.probability, order.back_off))
+            logs = (
+                np.log10(np.maximum(v[kept], 1e-99)).tolist()
+                for v in (order.probability, order.back_off)
+            )
             yield zip(names.values(), *logs, strict=True)
 
 
@@ -100,7 +105,9 @@ def _count(text: Indices, size: int, length: int) -> list[Order]:
             ending[places - 1] * size + text[places], True, True, True
         )
         context = keys // size
-        orders.append(Order(context, ending[places[first]], keys % size, count, orders[-1].opens[context]))
+        orders.append(
+            Order(context, ending[places[first]], keys % size, count, orders[-1].opens[context])
+        )
         ending = np.full(len(text), -1)
         ending[places] = which
     return orders

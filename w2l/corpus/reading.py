@@ -71,7 +71,9 @@ def _read_split_folders(root: Path) -> Splits:
     """train/ and test/ that each hold Kaldi's files or a manifest."""
     named = [(split_named_in(path.name), path) for path in sorted(root.iterdir()) if path.is_dir()]
     readers = (folders.read_kaldi, _read_manifests_in)
-    return _merged((split, _read_folder(path, readers)) for split, path in named if split != UNSPLIT)
+    return _merged(
+        (split, _read_folder(path, readers)) for split, path in named if split != UNSPLIT
+    )
 
 
 def _read_manifest(path: Path) -> Splits:
@@ -90,7 +92,9 @@ def _read_manifests_in(root: Path) -> Splits:
     parts = defaultdict(list)
     for file in files:
         parts[split_named_in(file.stem)].append(file)
-    lone = [file for file in parts.pop(UNSPLIT, []) if re.fullmatch(LONE_MANIFESTS, file.stem.lower())]
+    lone = [
+        file for file in parts.pop(UNSPLIT, []) if re.fullmatch(LONE_MANIFESTS, file.stem.lower())
+    ]
     if lone and "train" not in parts:
         parts[UNSPLIT] = lone[:1]
     for split, found in parts.items():

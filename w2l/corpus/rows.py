@@ -73,13 +73,17 @@ def _time_columns(row: Row, place: str) -> dict[str, tuple[str, float]]:
             found[field] = column, UNITS[unit]
         elif field == "duration":
             continue
-        elif (field or re.search(TIME_LIKE, column)) and re.fullmatch(r"[\d.,: ]{1,12}", str(value)):
+        elif (field or re.search(TIME_LIKE, column)) and re.fullmatch(
+            r"[\d.,: ]{1,12}", str(value)
+        ):
             raise InputError(
                 f"{place}: the column {column} looks like a time, and is not understood; give "
                 "start and end in seconds, or start_ms and end_ms, and rename any other"
             )
     if "offset" in found and len(found) == 1 and (column := _length_column(row)):
-        raise InputError(f"{place}: the column {column} is not understood; give duration in seconds")
+        raise InputError(
+            f"{place}: the column {column} is not understood; give duration in seconds"
+        )
     return found
 
 
@@ -94,7 +98,9 @@ def _split(row: Row) -> str:
     return split_named_in(value)
 
 
-def _utterance(row: Row, times: dict[str, tuple[str, float]], folder: Path, place: str) -> Utterance:
+def _utterance(
+    row: Row, times: dict[str, tuple[str, float]], folder: Path, place: str
+) -> Utterance:
     audio, text, speaker = (pick(row, field) for field in ("audio", "text", "speaker"))
     if not isinstance(audio, str) or not audio.strip() or "\0" in audio:
         raise InputError("no audio file is named; add audio_filepath or path")

@@ -17,7 +17,9 @@ def choose_splits(config: DataConfig) -> Splits:
     splits = corpora.get("train", {}) | corpora.get("root", {})
     splits.pop(UNSPLIT, None)
     splits["train"] = pick_split(corpora.get("train") or corpora["root"], "train")
-    splits |= {split: pick_split(corpora[split], split) for split in ("dev", "test") if split in corpora}
+    splits |= {
+        split: pick_split(corpora[split], split) for split in ("dev", "test") if split in corpora
+    }
     # Whatever any of the corpora marks as test stays out, not only the set that export will use.
     tests = Manifest.joined(each["test"] for each in (splits, *corpora.values()) if "test" in each)
     for split in splits.keys() - {"test"}:

@@ -30,7 +30,9 @@ def read_json_lines(path: Path) -> Splits:
         if isinstance(row, dict):
             add_row(splits, row, path, number)
         else:
-            splits[UNSPLIT].problems.append(f"{path}:{number}: not a JSON object; write one on each line")
+            splits[UNSPLIT].problems.append(
+                f"{path}:{number}: not a JSON object; write one on each line"
+            )
     return dict(splits) or {UNSPLIT: Manifest()}
 
 

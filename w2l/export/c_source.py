@@ -45,7 +45,9 @@ def _header(file: ModelFile, name: str, arena_bytes: int | None) -> str:
     calls = ", ".join(f"(resolver).Add{op.title().replace('_', '')}()" for op in ops)
     for regular, irregular in IRREGULAR.items():
         calls = calls.replace(regular, irregular)
-    arena = f"#define {guard}_ARENA_BYTES {arena_bytes} /* on a 64-bit host */\n" * bool(arena_bytes)
+    arena = f"#define {guard}_ARENA_BYTES {arena_bytes} /* on a 64-bit host */\n" * bool(
+        arena_bytes
+    )
     return f"""/* Written by w2l export. */
 #ifndef {guard}_H
 #define {guard}_H
@@ -87,7 +89,7 @@ def _source(file: ModelFile, name: str) -> str:
     fields = {key: getattr(front_end, key) for key in ("sample_rate", "hop", "fft_size")}
     geometry = ("stride", "look_ahead", "receptive_field", "chunk_frames")
     fields |= {key: getattr(metadata, key) for key in geometry} | {key: key for key in tables}
-    fields |= {
+    fields |= vars(file.word_shift) | {
         "window_length": len(front_end.window),
         "bands": len(bands),
         "floor": _float(front_end.floor),

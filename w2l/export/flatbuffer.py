@@ -1,28 +1,29 @@
 """Read and edit a written model through LiteRT's schema."""
 
 import copy
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from ai_edge_litert import schema_py_generated as tflite
 
 from w2l.graph import writer
 from w2l.runtime import checksum
-from w2l.runtime.model_file import METADATA_NAME, SETTINGS_NAME, Metadata
+from w2l.runtime.model_file import METADATA_NAME, SETTINGS_NAMES, Metadata
+from w2l.runtime.settings import Settings, to_json
 
 
 def pack(model: Any) -> bytes:
     return checksum.sealed(writer.pack(model))
 
 
-def attach_metadata(model: Any, metadata: Metadata, settings: bytes | None = None) -> None:
+def attach_metadata(model: Any, metadata: Metadata, settings: Sequence[Settings] = ()) -> None:
     """Readers of format 1 know only the last entry, and pass over the others."""
-    entries = {checksum.NAME: checksum.BLANK, SETTINGS_NAME: settings}
+    entries = {checksum.NAME: checksum.BLANK}
+    entries |= {SETTINGS_NAMES[type(each)]: to_json(each) for each in settings}
     entries[METADATA_NAME] = metadata.to_json()
     model.metadata = [
         tflite.MetadataT(name, writer.add_buffer(model, content))
         for name, content in entries.items()
-        if content
     ]
 
 

@@ -65,7 +65,7 @@ class Comparison:
         self._worst: tuple[int, Any] = (-1, None)
 
     def add(self, example: Any, trained: Any, shipped: NDArray[Any]) -> None:
-        """`example` is a batch of one, `trained` the model's output and `shipped` the file's codes."""
+        """`example` is a batch of one, `trained` the model's output, `shipped` the file's."""
         (output,) = self._lowered.graph.outputs.values()
         if np.size(trained) != shipped.size:
             raise Mismatch(f"the file gives {shipped.shape}, and the model {np.shape(trained)}")

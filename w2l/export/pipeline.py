@@ -3,13 +3,13 @@
 import json
 import logging
 import shlex
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import tensorflow as tf
 
 from w2l.assets import asset
-from w2l.config import DataConfig, QuantConfig, ExportConfig, RunConfig, TargetConfig
+from w2l.config import DataConfig, ExportConfig, QuantConfig, RunConfig, TargetConfig
 from w2l.corpus.checking import Check, Rules
 from w2l.corpus.manifest import Manifest
 from w2l.corpus.reading import DEMO, pick_split, read_splits
@@ -21,13 +21,13 @@ from w2l.export.golden import golden_vectors
 from w2l.export.speech_file import make_file
 from w2l.export.verification import Parity, verify
 from w2l.files import write_atomically
+from w2l.model.stock import SpeechModel
 from w2l.model.weights import folded_weights
 from w2l.quant import Mode
 from w2l.runs.archives import Blueprint, FloatModel, read_archive
 from w2l.runs.folder import RunFolder, read_float_model
 from w2l.runs.models import load_quantized, model_from, model_with, named_variables, restore
 from w2l.runtime import Recognizer
-from w2l.model.stock import SpeechModel
 from w2l.runtime.model_file import ModelFile
 from w2l.schema import parse, version_needed
 from w2l.targets import micro
@@ -48,7 +48,9 @@ class Report:
     parity: Parity
     arena_bytes: int | None  # TFLite Micro's working memory, for a file with static shapes
     run_steps: int  # how far the run had come
-    unrounded: Score | None  # the shipped weights with the quantizers off, if there is a float model
+    unrounded: (
+        Score | None
+    )  # the shipped weights with the quantizers off, if there is a float model
 
 
 @dataclass(frozen=True)
@@ -63,11 +65,12 @@ class Source:
     run_steps: int
     data: DataConfig
     folder: Path  # where its files go
+    relative: str | None  # the shipped model that it is, or was fine-tuned from
 
 
 def export_run(config: ExportConfig) -> Report:
     with tf.device("CPU"):  # a GPU's convolutions may not keep integer sums exact
-        return _export(_shipped(config) if config.model else _from_run(config), config)
+        return _export(_shipped(config) if config.shipped else _from_run(config), config)
 
 
 def _from_run(config: ExportConfig) -> Source:
@@ -79,23 +82,44 @@ def _from_run(config: ExportConfig) -> Source:
     if config.checkpoint == "last" and step < run.train.steps:
         log.warning("the run is unfinished; exporting step %d of %d", step, run.train.steps)
     before = FloatModel.read(folder.float_weights) if folder.float_weights.exists() else None
-    return Source(model, info.blueprint, run.quant, before, step, run_steps, run.data, folder.exports)
+    relative = "english" if run.init_from == "english" else None
+    return Source(
+        model,
+        info.blueprint,
+        run.quant,
+        before,
+        step,
+        run_steps,
+        run.data,
+        folder.exports,
+        relative,
+    )
 
 
 def _shipped(config: ExportConfig) -> Source:
     """A shipped model's float weights, under the int8 ranges that were trained for them."""
     if config.run_dir or config.export.per_channel is False or config.export.name == "w4":
         raise InputError(
-            f"model={config.model} gives its int8 and float forms; drop run_dir, and pass "
+            f"shipped={config.shipped} gives its int8 and float forms; drop run_dir, and pass "
             "export=int8, int8_stream, micro or float"
         )
-    before = read_float_model(config.model or "")
-    ranges, note = read_archive(asset(f"models/{config.model}_int8_ranges.npz"))
+    before = read_float_model(config.shipped or "")
+    ranges, note = read_archive(asset(f"models/{config.shipped}_int8_ranges.npz"))
     quant, steps = parse(QuantConfig, note["quant"]), note["steps"]
     model = model_from(before.blueprint, quant)
     restore(named_variables(model), before.weights | ranges)
     data = DataConfig(DEMO, None, None, None, 0.1, before.blueprint.alphabet, 40, max_clips=20)
-    return Source(model, before.blueprint, quant, before, steps, steps, data, Path(f"{config.model}_export"))
+    return Source(
+        model,
+        before.blueprint,
+        quant,
+        before,
+        steps,
+        steps,
+        data,
+        Path(f"{config.shipped}_export"),
+        config.shipped,
+    )
 
 
 def _export(source: Source, config: ExportConfig) -> Report:
@@ -109,14 +133,24 @@ def _export(source: Source, config: ExportConfig) -> Report:
         others = {"float": model_with(source.before, quant, Mode.FLOAT), "unrounded": unrounded}
     if in_float := target.name == "float":
         model, others = others["float"], {"float": others["float"]}
-    beam = config.beam or (ModelFile.read(config.model).beam if config.model else None)
-    parts = blueprint.alphabet, blueprint.front_end, target, beam, in_float
+    beam, shift = config.beam, config.word_shift
+    if source.relative and (config.shipped or not shift):
+        shipped = ModelFile.read(source.relative)
+        # Fine-tuning keeps a model's sense of time, but not what suits its search.
+        beam, shift = (
+            beam or (shipped.beam if config.shipped else None),
+            shift or shipped.word_shift,
+        )
+    settings = [each for each in (beam, shift) if each]
+    parts = blueprint.alphabet, blueprint.front_end, target, settings, in_float
     file, lowered = make_file(model, *parts)
     recognizer, scheme = Recognizer(file), file.metadata.scheme
     if target.name == "w4" and scheme != "w4":
         raise InputError("this run has no 4-bit weights; use export=int8, or train with quant=w4")
 
-    check = Check(Rules(recognizer.alphabet, source.data.max_seconds, stride=1, trim=blueprint.model.trim))
+    check = Check(
+        Rules(recognizer.alphabet, source.data.max_seconds, stride=1, trim=blueprint.model.trim)
+    )
     parity, scores = verify(recognizer, model, lowered, others, check.clips(manifest, ""))
     for problem in check.problems:
         log.warning("%s", problem)
@@ -178,4 +212,6 @@ def _clips_to_verify_on(config: ExportConfig, data: DataConfig) -> tuple[str, Ma
             f"{error}. To verify on other clips, pass clips=DATA or clips=demo"
         ) from error
     split = "test" if "test" in splits else "dev"
-    return "synthetic demo clips" if config.model else f"the {split} set", spread(splits[split], config.max_clips)
+    return "synthetic demo clips" if config.shipped else f"the {split} set", spread(
+        splits[split], config.max_clips
+    )

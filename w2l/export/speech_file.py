@@ -1,5 +1,7 @@
 """Lower a speech model for whole utterances or for streaming, and add what a client must know."""
 
+from collections.abc import Sequence
+
 import keras
 
 from w2l.config import StockModel, TargetConfig
@@ -12,7 +14,7 @@ from w2l.model.stock import SpeechModel, StockSpeech
 from w2l.quant.lowering import Lowered, lower
 from w2l.runtime.features import FrontEnd
 from w2l.runtime.model_file import Metadata, ModelFile
-from w2l.runtime.settings import BeamSettings
+from w2l.runtime.settings import Settings
 
 WHOLE = TargetConfig(name=None, per_channel=None, streaming=False, chunk_frames=None)
 
@@ -27,7 +29,7 @@ def make_file(
     alphabet: str,
     front_end: FrontEnd,
     target: TargetConfig,
-    beam: BeamSettings | None = None,
+    settings: Sequence[Settings] = (),
     in_float: bool = False,
 ) -> tuple[ModelFile, Lowered]:
     config, size = model.config, front_end.size
@@ -58,5 +60,5 @@ def make_file(
     if chunk:
         graph = passes.with_static_shapes(graph)
     flatbuffer = building.build_flatbuffer(graph, in_float)
-    attach_metadata(flatbuffer, metadata, beam.to_json() if beam else None)
+    attach_metadata(flatbuffer, metadata, settings)
     return ModelFile.parse(pack(flatbuffer)), lowered

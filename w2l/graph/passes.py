@@ -29,11 +29,15 @@ def with_matching_types(graph: Graph) -> Graph:
             )
     inputs = set(graph.inputs.values())
     signed = graph.map(lambda t: _signed(t, f"{t.name}.int8" if t in inputs else t.name))
-    outputs = {key: tensor.but(name=f"{tensor.name}.uint8") for key, tensor in graph.outputs.items()}
+    outputs = {
+        key: tensor.but(name=f"{tensor.name}.uint8") for key, tensor in graph.outputs.items()
+    }
     steps = [Op("QUANTIZE", (graph.inputs[key],), signed.inputs[key]) for key in graph.inputs]
     for before, op in zip(graph.ops, signed.ops, strict=True):
         if op.kind == "AVERAGE_POOL_2D":  # its int8 kernel breaks ties unlike its uint8 one
-            x, y = (t.but(name=f"{op.output.name}.{t.name}") for t in (*before.inputs, before.output))
+            x, y = (
+                t.but(name=f"{op.output.name}.{t.name}") for t in (*before.inputs, before.output)
+            )
             steps += [Op("QUANTIZE", op.inputs, x), Op(op.kind, (x,), y, op.options)]
             steps += [Op("QUANTIZE", (y,), op.output)]
         else:

@@ -15,7 +15,7 @@ TIME = 2  # the axis that a 1-D layer runs along
 class Tensor:
     """Holds codes: whole numbers that stand for `scale * (code - zero_point)`.
 
-    Activations have TFLite's four axes. A model's [batch, time, channels] is [1, 1, time, channels].
+    Activations have TFLite's four axes. Keras's [batch, time, channels] is [1, 1, time, channels].
     """
 
     name: str

@@ -31,7 +31,11 @@ def receptive_field(graph: Graph) -> int | None:
 
 
 def _reach_after(op: Op, inputs: list[Reach]) -> Reach | None:
-    stride, first, last = inputs[0].stride, min(r.first for r in inputs), max(r.last for r in inputs)
+    stride, first, last = (
+        inputs[0].stride,
+        min(r.first for r in inputs),
+        max(r.last for r in inputs),
+    )
     options = op.options
     if "strideW" in options:
         size = options.get("filterWidth") or op.inputs[1].shape[TIME]

@@ -82,7 +82,11 @@ def feature_config(name: str, **changes: Any) -> FeatureConfig:
         raise InputError(f"there is no front end {name}; {did_you_mean(name, known)}")
     fields = yaml.safe_load(known[name].read_bytes())
     base = fields.pop("defaults", None)
-    return feature_config(base[0], **fields | changes) if base else parse(FeatureConfig, fields | changes)
+    return (
+        feature_config(base[0], **fields | changes)
+        if base
+        else parse(FeatureConfig, fields | changes)
+    )
 
 
 def fixed_front_end(source: str | FeatureConfig | FrontEnd) -> FrontEnd:

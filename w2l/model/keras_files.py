@@ -13,9 +13,7 @@ from w2l.errors import InputError
 from w2l.quant.stock import SUPPORTED, refusal
 
 KNOWN = {kind.__name__ for kind in SUPPORTED} | {"Sequential", "Functional", "Model"}
-RESAVE = (
-    "build the model in Keras 3, call load_weights on this file, and save it as model.keras"
-)
+RESAVE = "build the model in Keras 3, call load_weights on this file, and save it as model.keras"
 
 
 def _layers(fields: dict[str, Any]) -> Iterator[dict[str, Any]]:

@@ -107,7 +107,9 @@ def _stride_and_trim(model: keras.Model) -> tuple[int, int]:
     if not 1 <= growth <= PROBE_FRAMES:
         raise InputError("the model's output does not grow with its input; pass a CTC model")
     stride = round(PROBE_FRAMES / growth)
-    longest = max(n for n in range(PROBE_FRAMES, PROBE_FRAMES + stride) if length(n) == length(PROBE_FRAMES))
+    longest = max(
+        n for n in range(PROBE_FRAMES, PROBE_FRAMES + stride) if length(n) == length(PROBE_FRAMES)
+    )
     return stride, longest - length(longest) * stride
 
 

@@ -161,4 +161,6 @@ class _Factory:
 
     def check_names(self) -> None:
         for name in {*self._bits, *self._rules} - self._names:
-            raise InputError(f"no layer with a range is named {name}; {did_you_mean(name, self._names)}")
+            raise InputError(
+                f"no layer with a range is named {name}; {did_you_mean(name, self._names)}"
+            )

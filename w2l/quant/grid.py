@@ -50,7 +50,7 @@ def make_grid(
     # A collapsed range still passes its gradient on, or it could never open again.
     high += tf.stop_gradient(tf.nn.relu(MIN_WIDTH - (high - low)))
 
-    # In double precision, as TensorFlow's converter does: float32 would be off by a bit now and then.
+    # In double precision, as TensorFlow's converter does: float32 would be a bit off at times.
     low64, high64 = (tf.cast(tf.stop_gradient(end), tf.float64) for end in (low, high))
     scale = (high64 - low64) / (last_code - first_code)
     zero_point = tf.floor(first_code - low64 / scale + 0.5)

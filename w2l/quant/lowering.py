@@ -110,7 +110,9 @@ class _Walk:
             steps = moves.MOVES[tensor.op.type](tensor.op, inputs, name)
             grid = "a softmax, which must come last" if tensor.op.type == "Softmax" else grid
         elif isinstance(layer, FakeQuant):
-            steps = [] if grid == layer.name else [ops.average(*inputs, layer.tensor(), ops.Window())]
+            steps = (
+                [] if grid == layer.name else [ops.average(*inputs, layer.tensor(), ops.Window())]
+            )
             grid, self._quantizers[layer.name] = layer.name, layer
         else:
             for (_, actual), given in zip(found, layer.input_quants, strict=True):
@@ -119,7 +121,9 @@ class _Walk:
             owned = (layer.output_quant, getattr(layer, "weight_quant", None))
             self._quantizers |= {quantizer.name: quantizer for quantizer in owned if quantizer}
         if any(min(op.output.shape) < 1 for op in steps):
-            raise InputError(f"the input is too short for {steps[-1].output.name}; use a longer one")
+            raise InputError(
+                f"the input is too short for {steps[-1].output.name}; use a longer one"
+            )
         if steps and place is not None:
             if steps[-1].output.name in self._checked:  # a layer that is used twice
                 last, name = steps[-1], f"{steps[-1].output.name}.{place}"

@@ -23,7 +23,7 @@ SCALING = (QuantLeakyReLU, QuantReLU, QuantAveragePooling, QuantGlobalAveragePoo
 
 
 class Factory(Protocol):
-    """Makes quantizers. An `edge` one is the input's, the output's, or the first or last kernel's."""
+    """Makes quantizers. An `edge` one is for the input, the output, or the first or last kernel."""
 
     def weights(self, name: str, edge: bool = False) -> FakeQuant: ...
 
@@ -116,5 +116,7 @@ def equalize(model: keras.Model, steps: Sequence[Step], batches: Iterable[Any]) 
                     rows = np.abs(call.output).reshape(-1, call.output.shape[-1])
                     peaks[call.layer.name] = np.maximum(peaks[call.layer.name], rows.max(axis=0))
     pairs = [(step, next_weighted(step)) for step in steps]
-    even_out([(a.weights, b.weights, peaks[a.name]) for a, b in pairs if a.weights and b and b.weights])
+    even_out(
+        [(a.weights, b.weights, peaks[a.name]) for a, b in pairs if a.weights and b and b.weights]
+    )
     _assign(model, steps)

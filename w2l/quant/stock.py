@@ -180,7 +180,10 @@ class _Reader:
         if norm:
             step.norm, values = layer, fold_batch_norm(ones, 0 * ones[0], layer)
         else:
-            values = ones * np.float32(layer.scale).ravel(), ones[0] * np.float32(layer.offset).ravel()
+            values = (
+                ones * np.float32(layer.scale).ravel(),
+                ones[0] * np.float32(layer.offset).ravel(),
+            )
         step.weights = Weights(*values, depthwise=True)
         return step
 

@@ -117,7 +117,9 @@ class RunFolder:
 
     def read_setup(self) -> tuple[RunConfig, RunInfo]:
         if not self.info_file.is_file():
-            raise InputError(f"{self.path} is not a run folder, as it has no run.json; pass one that training wrote")
+            raise InputError(
+                f"{self.path} is not a run folder (no run.json); pass one that training wrote"
+            )
         contents = read_bytes(self.info_file), read_bytes(self.config_file)
         try:
             info, config = dict(json.loads(contents[0])), yaml.safe_load(contents[1])

@@ -69,7 +69,9 @@ class LanguageModel:
         return arpa_text(list(map(len, orders)), orders, digits=6)
 
 
-def arpa_text(counts: Sequence[int], orders: Iterable[Iterable[Entry]], digits: int) -> Iterator[str]:
+def arpa_text(
+    counts: Sequence[int], orders: Iterable[Iterable[Entry]], digits: int
+) -> Iterator[str]:
     yield "\\data\\\n"
     yield from (f"ngram {length}={count}\n" for length, count in enumerate(counts, 1))
     for length, entries in enumerate(orders, 1):
@@ -130,7 +132,7 @@ def read_arpa(path: Path) -> LanguageModel:
 
 
 def _respelt(ngrams: dict[Words, tuple[float, float]]) -> dict[Words, tuple[float, float]]:
-    """"The", "the" and "the," sound alike, so their probabilities add up. As a context, the
+    """ "The", "the" and "the," sound alike, so their probabilities add up. As a context, the
     likeliest of them stands for all."""
     spell = functools.cache(spelling_of)
     contexts: dict[Words, Words] = {}

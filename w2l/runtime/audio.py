@@ -69,8 +69,10 @@ def _mixed(channels: NDArray[np.floating]) -> NDArray[np.floating]:
 class AudioFile:
     """An audio file read in blocks, so that its length does not matter. Use it in `with`."""
 
-    def __init__(self, path: str | Path, source: IO[bytes] | None = None, channel: int | None = None) -> None:
-        """`source` stands in for the file. Without `channel`, which counts from 0, all are mixed."""
+    def __init__(
+        self, path: str | Path, source: IO[bytes] | None = None, channel: int | None = None
+    ) -> None:
+        """`source` stands in for the file. `channel` counts from 0, and None mixes them all."""
         self.path, self._channel = Path(path), channel
         try:
             with ExitStack() as stack:
@@ -128,7 +130,10 @@ class AudioFile:
 
 
 def read_audio(
-    path: str | Path, offset: Seconds = 0.0, duration: Seconds | None = None, channel: int | None = None
+    path: str | Path,
+    offset: Seconds = 0.0,
+    duration: Seconds | None = None,
+    channel: int | None = None,
 ) -> tuple[Samples, int]:
     """The mono samples of a file, or of a part of it, and their sample rate."""
     with AudioFile(path, channel=channel) as audio:

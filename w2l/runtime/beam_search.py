@@ -21,7 +21,7 @@ class BeamDecoder:
     def __init__(self, alphabet: Alphabet, lexicon: Lexicon, settings: BeamSettings) -> None:
         self._alphabet, self._words = alphabet, lexicon.words
         self._space = alphabet.characters.index(" ")
-        # A short list may need a letter that the frame ranks low, and has too few words to give up on.
+        # A short list may need a letter that the frame ranks low, and often lacks the word said.
         short_list = len(lexicon.words) < 5000
         options = flashlight.LexiconDecoderOptions(
             beam_size=settings.width,
@@ -35,7 +35,14 @@ class BeamDecoder:
             criterion_type=flashlight.CriterionType.CTC,
         )
         self._search = flashlight.LexiconDecoder(
-            options, lexicon.trie, lexicon.lm, self._space, alphabet.blank, len(self._words), [], False
+            options,
+            lexicon.trie,
+            lexicon.lm,
+            self._space,
+            alphabet.blank,
+            len(self._words),
+            [],
+            False,
         )
         self._search.decode_begin()
         self._scores: list[Frames] = []
@@ -57,7 +64,9 @@ class BeamDecoder:
         steps = zip(self._scores, labels, labels[1:], best.words[1:], strict=False)
         for frame, (scores, previous, label, word) in enumerate(steps):
             if label not in (previous, self._space, self._alphabet.blank):
-                letters.append(Letter(frame, self._alphabet.characters[label], float(scores[label])))
+                letters.append(
+                    Letter(frame, self._alphabet.characters[label], float(scores[label]))
+                )
             if word >= 0:
                 words += [Spelling.of(letters)] if word < len(self._words) else []
                 letters = []

@@ -54,8 +54,10 @@ def open_decoder(file: IO[bytes], stack: ExitStack) -> Decoder:
     start = file.tell()
     if _header_promises_more(decoder, head):
         raise InputError(TRUNCATED)
-    elif decoder.format == "MP3":  # without a Xing header, libsndfile guesses the length
-        decoder.length_is_exact = bool(re.search(rb"Xing|Info", _read(file, max(start - 3000, 0), min(start, 3000))))
+    if decoder.format == "MP3":  # without a Xing header, libsndfile guesses the length
+        decoder.length_is_exact = bool(
+            re.search(rb"Xing|Info", _read(file, max(start - 3000, 0), min(start, 3000)))
+        )
         if len(_unread(decoder, file)) > 1000:
             return _through_ffmpeg(file, head, stack, damage_is_fatal=False)
     elif decoder.format in ("WAV", "WAVEX", "RF64", "AU") and _unread(decoder, file):
@@ -100,7 +102,11 @@ def _check_ogg_ends(file: IO[bytes]) -> None:
     """Both libraries read a cut Ogg file up to the cut. Its last page must be whole, and say so."""
     tail = _read(file, max(os.fstat(file.fileno()).st_size - 70_000, 0), 70_000)
     page = tail[tail.rfind(b"OggS\0") :]
-    if len(page) < 27 or not page[5] & 4 or len(page) < 27 + page[26] + sum(page[27 : 27 + page[26]]):
+    if (
+        len(page) < 27
+        or not page[5] & 4
+        or len(page) < 27 + page[26] + sum(page[27 : 27 + page[26]])
+    ):
         raise InputError(TRUNCATED)
 
 
@@ -110,7 +116,9 @@ def _header_promises_more(decoder: Decoder, head: bytes) -> bool:
         return bool(int(count[1]) > decoder.frames)
     notes = re.findall(r"(\w[\w ]*?) *: (\d+) \(should be (\d+)\)", decoder.extra_info)
     slack = {"data": 1, "SSND": 1, "Data Size": 1, "riff": 8, "Riff size": 8, "RIFF": 4096}
-    short = (int(found) + slack[k] < int(said) < UNKNOWN_SIZE for k, said, found in notes if k in slack)
+    short = (
+        int(found) + slack[k] < int(said) < UNKNOWN_SIZE for k, said, found in notes if k in slack
+    )
     return any(short) or "truncated" in decoder.extra_info
 
 
@@ -125,8 +133,12 @@ def _unread(decoder: Decoder, file: IO[bytes]) -> bytes:
     decoder.seek(0)
     rest = _read(file, end, 4096)
     chunk = re.match(rb"\0?[ -~]{4}(....)", rest, re.DOTALL)
-    is_chunk = chunk and min(int.from_bytes(chunk[1], order) for order in ("little", "big")) <= size - end
-    is_tag = re.match(rb"TAG|APETAGEX" if decoder.format == "MP3" else rb"\0?(TAG|APETAGEX|ID3)", rest)
+    is_chunk = (
+        chunk and min(int.from_bytes(chunk[1], order) for order in ("little", "big")) <= size - end
+    )
+    is_tag = re.match(
+        rb"TAG|APETAGEX" if decoder.format == "MP3" else rb"\0?(TAG|APETAGEX|ID3)", rest
+    )
     return b"" if len(rest) < 8 or is_chunk or is_tag else rest
 
 
@@ -142,7 +154,9 @@ def _through_ffmpeg(
     command = ["ffmpeg", "-v", "error", "-nostdin", "-format_whitelist", FFMPEG_FORMATS]
     command += ["-xerror"] * damage_is_fatal + ["-i", f"file:/dev/fd/{file.fileno()}", "-vn"]
     command += ["-af", "asetpts=N/SR/TB", "-c:a", "pcm_f32be", "-f", "au", "-"]
-    result = subprocess.run(command, stdout=converted, stderr=subprocess.PIPE, pass_fds=[file.fileno()])
+    result = subprocess.run(
+        command, stdout=converted, stderr=subprocess.PIPE, pass_fds=[file.fileno()]
+    )
     if result.returncode or (result.stderr and damage_is_fatal):
         if not converted.seek(0, os.SEEK_END) and not any(re.search(m, head) for m in MARKS):
             raise InputError("not a known kind of audio file; convert it to WAV or FLAC")

@@ -17,7 +17,7 @@ Value = Annotated[float, Between(-1e6, 1e6)]
 Weight = Annotated[float, Between(0, 1e6)]
 PerBand = Annotated[tuple[Value, ...], Between(1, 768)]
 
-FRAMES_PER_PASS = 128  # keeps the spectra in the CPU's cache
+FRAMES_PER_PASS = 32  # keeps the spectra in the CPU's cache
 LEAST_DEVIATION = 1e-3  # the deltas of digital silence are all zero, but for rounding
 
 
@@ -56,7 +56,9 @@ class FrontEnd:
         if not self.hop <= len(self.window) <= self.fft_size or last_bin > self.fft_size // 2:
             raise InputError("the front end needs hop <= window <= FFT, and bands within the FFT")
         size = (len(self.dct) or len(self.mel_bands)) * (1 + len(self.deltas))
-        fits = size == len(self.mean) == len(self.deviation) and not size % (self.utterance_groups or 1)
+        fits = size == len(self.mean) == len(self.deviation) and not size % (
+            self.utterance_groups or 1
+        )
         odd = all(len(taps) % 2 for taps in self.deltas)
         if not (fits and odd) or any(len(row) != len(self.mel_bands) for row in self.dct):
             raise InputError("the front end's tables disagree on the number of features")
@@ -90,8 +92,9 @@ class FrontEnd:
         for start in range(0, count, FRAMES_PER_PASS):
             part = windows[start : start + FRAMES_PER_PASS]
             np.multiply(part, tables["window"], out=padded[: len(part), : len(self.window)])
-            squares = np.square(np.fft.rfft(padded[: len(part)]).view(np.float64))
-            weighted = (squares[:, ::2] + squares[:, 1::2]).take(tables["bins"], axis=1)
+            spectrum = np.fft.rfft(padded[: len(part)]).view(np.float64)
+            spectrum *= spectrum
+            weighted = (spectrum[:, ::2] + spectrum[:, 1::2]).take(tables["bins"], 1, mode="clip")
             weighted *= tables["weights"]
             energies[start : start + len(part)] = np.add.reduceat(weighted, tables["starts"], 1)
         return energies

@@ -35,7 +35,9 @@ class Lexicon:
 
 def read_word_list(source: Lines, alphabet: Alphabet) -> list[str]:
     """A word on each line, and `#` starts a comment line."""
-    lines = [(place, spelt(line, alphabet, place)) for place, line in numbered_lines(source, "word")]
+    lines = [
+        (place, spelt(line, alphabet, place)) for place, line in numbered_lines(source, "word")
+    ]
     for place, line in [(place, line) for place, line in lines if " " in line][:1]:
         log.warning(
             "%s: %r counts as separate words, in any order; to hear it whole, use --phrases",
@@ -75,7 +77,9 @@ def _tokens_if_regular(path: Path) -> list[str]:
     if path.is_file():
         with path.open("rb") as file:
             if file.read(len(KENLM_BINARY)) == KENLM_BINARY:
-                raise InputError(f"{path}: KenLM's binary form; pass the ARPA file that it was built from")
+                raise InputError(
+                    f"{path}: KenLM's binary form; pass the ARPA file that it was built from"
+                )
     tokens = []
     for number, line in enumerate(read_lines(path)):
         if line == "\\2-grams:" or (number > 20 and not tokens):

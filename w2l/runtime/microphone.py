@@ -39,10 +39,14 @@ class Microphone:
         except (ValueError, sounddevice.PortAudioError) as error:
             inputs = [each for each in sounddevice.query_devices() if each["max_input_channels"]]
             if not inputs:
-                raise InputError("no microphone was found; plug one in, or pipe audio to -") from None
+                raise InputError(
+                    "no microphone was found; plug one in, or pipe audio to -"
+                ) from None
             names = ", ".join(f"{each['index']} ({each['name']})" for each in inputs)
             cause = str(error).splitlines()[0].rstrip(":")
-            raise InputError(f"cannot open the microphone ({cause}); use --device with {names}") from None
+            raise InputError(
+                f"cannot open the microphone ({cause}); use --device with {names}"
+            ) from None
 
     def _take(self, samples: Any, frames: int, time: Any, status: Any) -> None:
         try:
@@ -59,7 +63,9 @@ class Microphone:
             try:
                 yield self._blocks.get(timeout=DEAD_SECONDS)
             except queue.Empty:
-                raise InputError(f"{self.name} has stopped sending audio; plug it in again") from None
+                raise InputError(
+                    f"{self.name} has stopped sending audio; plug it in again"
+                ) from None
             if self._lost:
                 self._lost = False
                 log.warning("some audio was lost, since this program fell behind the microphone")

@@ -14,11 +14,11 @@ from w2l.errors import InputError
 from w2l.runtime import checksum
 from w2l.runtime.alphabet import Alphabet
 from w2l.runtime.features import FrontEnd
-from w2l.runtime.settings import BeamSettings
+from w2l.runtime.settings import BeamSettings, WordShift, from_json
 from w2l.schema import Between, added, parse, to_fields, version_needed
 
 FORMAT_VERSION = 2  # the newest; a file gets the oldest that can describe it
-SETTINGS_NAME = b"w2l_decoder"
+SETTINGS_NAMES = {BeamSettings: b"w2l_beam", WordShift: b"w2l_word_shift"}  # optional entries
 METADATA_NAME = b"w2l"
 MAX_METADATA_BYTES = 4_000_000
 SHIPPED_MODELS = ("english", "an4", "an4_stream", "an4_micro")
@@ -89,6 +89,7 @@ class ModelFile:
     metadata: Metadata
     name: str  # for messages
     beam: BeamSettings = BeamSettings()  # the search settings that suit this model
+    word_shift: WordShift = WordShift()
 
     @classmethod
     def parse(cls, content: bytes, name: str = "the model") -> "ModelFile":
@@ -102,8 +103,9 @@ class ModelFile:
                 "a TFLite model, but without w2l's metadata; use one from `w2l export`, or give "
                 "export_model the alphabet and the front end"
             )
-        beam = BeamSettings.from_json(entries.get(SETTINGS_NAME, b"{}"))
-        return cls(content, Metadata.from_json(entries[METADATA_NAME]), name, beam)
+        beam = from_json(BeamSettings, entries.get(SETTINGS_NAMES[BeamSettings]))
+        shift = from_json(WordShift, entries.get(SETTINGS_NAMES[WordShift]))
+        return cls(content, Metadata.from_json(entries[METADATA_NAME]), name, beam, shift)
 
     @classmethod
     def read(cls, model: str | Path) -> "ModelFile":
@@ -152,7 +154,7 @@ def _metadata_entries(content: bytes) -> dict[bytes, bytes]:
         return {
             entry.Name(): model.Buffers(entry.Buffer()).DataAsNumpy().tobytes()
             for entry in map(model.Metadata, range(model.MetadataLength()))
-            if entry.Name() in (METADATA_NAME, SETTINGS_NAME)
+            if entry.Name() in (METADATA_NAME, *SETTINGS_NAMES.values())
         }
     except (struct.error, ValueError, TypeError, IndexError, AttributeError) as error:
         raise InputError("the file is truncated or damaged; copy it again") from error

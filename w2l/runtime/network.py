@@ -73,7 +73,9 @@ class Network:
                 for detail in self.runner.inputs[1:]
             ]
             length = 2 * self.metadata.stride + self.metadata.trim
-            frames = np.zeros((length, self.metadata.front_end.size), self.runner.inputs[0]["dtype"])
+            frames = np.zeros(
+                (length, self.metadata.front_end.size), self.runner.inputs[0]["dtype"]
+            )
             shape = self.session().feed(frames, last=True).shape
         except (ValueError, RuntimeError, IndexError) as error:
             raise InputError(

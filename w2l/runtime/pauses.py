@@ -1,7 +1,5 @@
 """The pause rule, the same for every decoder. docs/porting.md states it for other clients."""
 
-import dataclasses
-from collections import deque
 from collections.abc import Callable
 
 import numpy as np
@@ -11,7 +9,9 @@ from w2l.runtime.decoding import Decoder, Spelling
 from w2l.runtime.features import Frames
 from w2l.runtime.settings import Pauses
 
-MARGIN = 1.5  # a frame is speech if some letter's logit is above the blank's and the space's, less this
+MARGIN = (
+    1.5  # a frame is speech if some letter's logit is above the blank's and the space's, less this
+)
 LEAD_IN = 4  # quiet frames before speech, in which a search may find a weak first letter
 
 
@@ -29,59 +29,60 @@ class Segmenter:
         self, alphabet: Alphabet, make: Callable[[], Decoder], pauses: Pauses, frame_seconds: float
     ) -> None:
         self.ended: list[list[Spelling]] = []  # segments that nobody has taken yet
-        self._make, self._break = make, word_break(alphabet)[0]
-        self._space = alphabet.characters.index(" ")
+        self._make, self._break = make, word_break(alphabet)
+        self._space, self._blank = alphabet.characters.index(" "), alphabet.blank
         self._handicap = np.zeros(alphabet.classes, np.float32)
-        self._handicap[[self._space, alphabet.blank]] = MARGIN
-        self._quiet_classes = (self._space, alphabet.blank)
+        self._handicap[self._space] = self._handicap[self._blank] = MARGIN
         self._word, self._segment, self._longest = (
-            max(int(seconds / frame_seconds + 0.5), 1) for seconds in dataclasses.astuple(pauses)
+            max(int((seconds or 0) / frame_seconds + 0.5), 1)
+            for seconds in (pauses.word, pauses.segment, pauses.longest)
         )
         self._frame = self._quiet = self._opened = 0
-        self._lead_in: deque[tuple[int, Frames]] = deque(maxlen=LEAD_IN)
+        self._given = -1  # the latest frame that any decoder has had
+        self._recent = self._break[:0]  # the last LEAD_IN frames
         self._decoder: Decoder | None = None
         self._numbers: list[int] = []  # of the frames that the open segment has been given
-        self._waiting: list[Frames] = []
 
     def feed(self, logits: Frames) -> None:
-        leaders = (logits - self._handicap).argmax(axis=1).tolist()
-        for row, leader in zip(logits, leaders, strict=True):
-            speech = leader not in self._quiet_classes
-            self._quiet = 0 if speech else self._quiet + 1
-            if speech:
-                if self._decoder is None:
-                    self._decoder, self._opened = self._make(), self._frame
-                while self._lead_in:
-                    self._give(*self._lead_in.popleft())
-            if self._decoder and self._quiet <= self._word:
-                self._give(self._frame, self._break if self._quiet == self._word else row)
-            else:
-                self._lead_in.append((self._frame, row))
-            if self._decoder and (self._quiet >= self._segment or self._is_too_long(row)):
+        leaders = (logits - self._handicap).argmax(axis=1)
+        speech = ((leaders != self._space) & (leaders != self._blank)).tolist()
+        rows = np.concatenate([self._recent, logits, self._break])
+        first = self._frame - len(self._recent)  # the number of the frame in row 0
+        chosen: list[int] = []  # rows for the decoder, which gets them all at once
+        for frame, is_speech in enumerate(speech, self._frame):
+            self._quiet = quiet = 0 if is_speech else self._quiet + 1
+            if is_speech and self._decoder is None:
+                self._decoder, self._opened = self._make(), frame
+            if self._decoder is None:
+                continue
+            if quiet <= self._word:
+                for number in range(max(self._given + 1, frame - LEAD_IN), frame + 1):
+                    self._numbers.append(number)
+                    chosen.append(-1 if quiet == self._word else number - first)
+                self._given = frame
+            # Past its limit a segment ends between two words, or at twice the limit anywhere.
+            laps = (frame - self._opened) // self._longest
+            too_long = laps > 1 or (laps and rows[frame - first].argmax() == self._space)
+            if quiet >= self._segment or too_long:
+                self._give(rows[chosen])
                 self.end_segment()
-            self._frame += 1
+                chosen = []
+        self._give(rows[chosen])
+        self._frame += len(logits)
+        self._recent = rows[-1 - LEAD_IN : -1].copy()
 
-    def _give(self, number: int, row: Frames) -> None:
-        self._numbers.append(number)
-        self._waiting.append(row)
-
-    def _is_too_long(self, row: Frames) -> bool:
-        """Past the limit a segment ends between two words, or at twice the limit anywhere."""
-        length = self._frame - self._opened
-        if length < self._longest:
-            return False
-        return bool(row.argmax() == self._space) or length >= 2 * self._longest
+    def _give(self, rows: Frames) -> None:
+        if self._decoder is not None and len(rows):
+            self._decoder.feed(rows)
 
     def open_words(self, final: bool = False) -> list[Spelling]:
-        if self._decoder is None:
-            return []
-        if self._waiting:
-            self._decoder.feed(np.array(self._waiting))
-            self._waiting = []
-        numbers = self._numbers
+        words = [] if self._decoder is None else self._decoder.words(final)
+        numbers = [*self._numbers, self._given]  # a search adds a last frame of its own
         return [
-            Spelling(w.word, numbers[w.first_frame], numbers[min(w.last_frame, len(numbers) - 1)], w.confidence)
-            for w in self._decoder.words(final)
+            Spelling(
+                word.word, numbers[word.first_frame], numbers[word.last_frame], word.confidence
+            )
+            for word in words
         ]
 
     def end_segment(self) -> None:

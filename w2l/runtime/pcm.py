@@ -81,7 +81,9 @@ class PcmReader:
     def blocks(self) -> Iterator[Samples]:
         """Whatever has arrived, without waiting for a buffer to fill."""
         pending, left = b"", self._promised
-        for received in itertools.chain([self._head], iter(lambda: self._pipe.read1(READ_BYTES), b"")):
+        for received in itertools.chain(
+            [self._head], iter(lambda: self._pipe.read1(READ_BYTES), b"")
+        ):
             if 0 < left < len(received) and TAGS.match(received, left):
                 received, self._pipe = received[:left], io.BytesIO()
             content, left = pending + received, left - len(received)

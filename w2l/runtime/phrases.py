@@ -35,7 +35,9 @@ def expand(pattern: str, place: str = "the phrase") -> list[str]:
             tails = [token]
             if token in CLOSING.values():
                 if CLOSING.get(bracket) != token:
-                    raise InputError(f"{place}: a {token} has no opening bracket; add or remove one")
+                    raise InputError(
+                        f"{place}: a {token} has no opening bracket; add or remove one"
+                    )
                 tails = done + current + [""] * (token == "]")
                 stack.pop()
             current = stack[-1][2]
@@ -70,6 +72,16 @@ class Phrases:
         self._parents, self._labels = np.array(list(nodes)).T
         self.max_frames = MAX_FRAMES_A_LETTER * max(map(len, self.texts))
 
+    def nearest(self, logits: Frames) -> tuple[str, float]:
+        """The likeliest phrase, and the highest strictness at which it counts as heard."""
+        if not 0 < len(logits) <= self.max_frames:
+            return "", -np.inf
+        frames = without_spaces(logits, self.alphabet)
+        scores = self.scores(frames)
+        text = self.texts[int(scores.argmax())]
+        shortfall = frames.max(axis=1).sum() - scores.max()  # against the best free reading
+        return text, float(1 - shortfall / most_allowed(len(text.replace(" ", ""))))
+
     def scores(self, frames: Frames) -> NDArray[np.float64]:
         """The log probability of each phrase over all its alignments: CTC's forward pass."""
         parents, labels = self._parents, self._labels
@@ -79,9 +91,16 @@ class Phrases:
         for row in np.exp(frames.astype(np.float64)):
             entering = on_blank[parents] + on_letter[parents] * differs
             entering[0] = 0
-            on_letter, on_blank = (on_letter + entering) * row[labels], (on_letter + on_blank) * row[-1]
+            on_letter, on_blank = (
+                (on_letter + entering) * row[labels],
+                (on_letter + on_blank) * row[-1],
+            )
             total = on_letter.sum() + on_blank.sum() + 1e-300
-            on_letter, on_blank, log_scale = on_letter / total, on_blank / total, log_scale + np.log(total)
+            on_letter, on_blank, log_scale = (
+                on_letter / total,
+                on_blank / total,
+                log_scale + np.log(total),
+            )
         return np.log((on_letter + on_blank)[self._ends] + 1e-300) + log_scale
 
 
@@ -111,12 +130,12 @@ def align(frames: Frames, labels: Sequence[int]) -> list[int]:
     return starts
 
 
-def allowance(letters: int, strictness: float) -> float:
-    """How far a phrase's log probability may fall below that of the best free reading.
+def most_allowed(letters: int) -> float:
+    """The shortfall in log probability that strictness 0 lets pass. Strictness 1 lets none.
 
     Other speech is far less likely to resemble a long phrase than a short one.
     """
-    return 2 * (1 - strictness) * 0.5 * letters
+    return letters * min(0.4 * letters, 4.0)
 
 
 class PhraseDecoder:
@@ -131,16 +150,21 @@ class PhraseDecoder:
 
     def words(self, final: bool = False) -> list[Spelling]:
         phrases, strictness = self._current()
-        if not final or not 0 < sum(map(len, self._logits)) <= phrases.max_frames:
+        if not (final and self._logits):
             return []
-        frames = without_spaces(np.concatenate(self._logits), phrases.alphabet)
-        scores = phrases.scores(frames)
-        text = phrases.texts[int(scores.argmax())]
+        logits = np.concatenate(self._logits)
+        text, passes = phrases.nearest(logits)
+        if passes < strictness:
+            return []
+        frames = without_spaces(logits, phrases.alphabet)
         labels = phrases.alphabet.encode(text.replace(" ", ""))
-        if frames.max(axis=1).sum() - scores.max() > allowance(len(labels), strictness):
-            return []
         places = iter(zip(align(frames, labels), labels, strict=True))
         return [
-            Spelling.of([Letter(at, c, float(frames[at, k])) for c, (at, k) in zip(word, places, strict=False)])
+            Spelling.of(
+                [
+                    Letter(at, c, float(frames[at, k]))
+                    for c, (at, k) in zip(word, places, strict=False)
+                ]
+            )
             for word in text.split()
         ]

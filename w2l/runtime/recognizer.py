@@ -1,6 +1,7 @@
 """Audio in, words out, from a model file alone."""
 
 import itertools
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -22,8 +23,6 @@ from w2l.runtime.settings import STRICTNESS, BeamSettings, Pauses
 from w2l.runtime.transcript import Segment, Transcript, Word
 
 MAX_WHOLE_SECONDS = 600  # for a model that cannot stream, and so holds all its input at once
-# CTC marks a letter at one moment, so a word's sound starts before its first and outlasts its last.
-BEFORE_FIRST_LETTER, AFTER_LAST_LETTER = 0.0, 0.0  # seconds
 
 
 class Recognizer:
@@ -86,8 +85,13 @@ class Recognizer:
         return network.dequantize(network.session().feed(network.quantize(frames), last=True))
 
     def decoder(self) -> Segmenter:
-        frame_seconds = self.metadata.stride * self.metadata.front_end.frame_seconds
-        return Segmenter(self.alphabet, self._segment_decoder, self.pauses, frame_seconds)
+        return self.segmenter(self._segment_decoder)
+
+    def segmenter(self, make: Callable[[], Decoder]) -> Segmenter:
+        """The pause rule, in front of a decoder of any kind."""
+        step, metadata = self.metadata.front_end.frame_seconds, self.metadata
+        pauses = self.pauses.after(metadata.look_ahead * step)
+        return Segmenter(self.alphabet, make, pauses, metadata.stride * step)
 
     def _segment_decoder(self) -> Decoder:
         if first := self.phrases:
@@ -126,13 +130,15 @@ class Stream:
     """Audio that arrives in chunks. The result does not depend on where they are cut."""
 
     def __init__(self, recognizer: Recognizer, sample_rate: float) -> None:
-        self._metadata = recognizer.metadata
+        self._metadata, self._shift = recognizer.metadata, recognizer.file.word_shift
         self._features = FeatureStream(self._metadata.front_end, sample_rate)
         self._network = recognizer.network
         self._session = self._network.session()
         self._decoder = recognizer.decoder()
         self._frames = 0
-        self._room = MAX_WHOLE_SECONDS * sample_rate if self._metadata.why_it_cannot_stream else np.inf
+        self._room = (
+            MAX_WHOLE_SECONDS * sample_rate if self._metadata.why_it_cannot_stream else np.inf
+        )
         self._heard_sound = False
         self._finished = False
 
@@ -202,10 +208,10 @@ class Stream:
         def clock(frame: int) -> Seconds:
             return (frame * metadata.stride - metadata.look_ahead + metadata.trim / 2) * step
 
-        starts = [clock(word.first_frame) - BEFORE_FIRST_LETTER for word in spellings]
+        starts = [clock(word.first_frame) + self._shift.start_shift for word in spellings]
         starts = [min(max(start, 0), limit - step) for start in starts]
         words = []
         for word, start, due in zip(spellings, starts, [*starts[1:], limit], strict=True):
-            end = max(min(clock(word.last_frame + 1) + AFTER_LAST_LETTER, due), start + step)
+            end = max(min(clock(word.last_frame + 1) + self._shift.end_shift, due), start + step)
             words.append(Word(word.word, round(start, 3), round(end, 3), round(word.confidence, 3)))
         return tuple(words)

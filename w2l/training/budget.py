@@ -26,7 +26,9 @@ log = logging.getLogger(__name__)
 def fit(start: FloatModel | None, quant: QuantConfig, batches: Batches) -> QuantConfig:
     """Narrow first the kernels whose rounding changes the output least for each byte saved."""
     if start is None:
-        raise InputError("quant.budget_bytes measures a float model; pass init_from= or float steps")
+        raise InputError(
+            "quant.budget_bytes measures a float model; pass init_from= or float steps"
+        )
     model = model_with(start, dataclasses.replace(quant, weight_bits=8), Mode.FLOAT)
     infer, probes = for_any_shape(model), [batches.at(n).features for n in range(PROBE_BATCHES)]
     targets = list(map(infer, probes))
@@ -35,7 +37,9 @@ def fit(start: FloatModel | None, quant: QuantConfig, batches: Batches) -> Quant
         kernel = layer.kernel.numpy()
         layer.kernel.assign(_in_four_bits(kernel))
         pairs = zip(map(infer, probes), targets, strict=True)
-        cost = sum(float(distillation_loss(found, wanted, tf.constant(True))) for found, wanted in pairs)
+        cost = sum(
+            float(distillation_loss(found, wanted, tf.constant(True))) for found, wanted in pairs
+        )
         layer.kernel.assign(kernel)
         return cost / kernel.size
 
@@ -44,10 +48,16 @@ def fit(start: FloatModel | None, quant: QuantConfig, batches: Batches) -> Quant
     bits = {layer.weight_quant.name: layer.weight_quant.bits for layer in layers}
     named = {name for name in bits if {name, name.rpartition(".")[0]} & quant.bits.keys()}
     # A depthwise kernel is small, and has few weights in each sum to average their errors.
-    free = [each for each in layers if each.weight_quant.name not in named and not getattr(each, "depthwise", False)]
+    free = [
+        each
+        for each in layers
+        if each.weight_quant.name not in named and not getattr(each, "depthwise", False)
+    ]
     saving = {layer: int(np.prod(layer.kernel.shape)) // 2 for layer in free}
     if (least := size - sum(saving.values())) > budget:
-        raise InputError(f"with 4-bit kernels the file takes {least:,} bytes; raise quant.budget_bytes")
+        raise InputError(
+            f"with 4-bit kernels the file takes {least:,} bytes; raise quant.budget_bytes"
+        )
     narrowed = []
     for layer in sorted(free, key=cost_per_byte) if size > budget else []:
         if size > budget:
@@ -59,7 +69,9 @@ def fit(start: FloatModel | None, quant: QuantConfig, batches: Batches) -> Quant
         else:
             bits[layer.weight_quant.name] = 4
     narrow = sum(width == 4 for width in bits.values())
-    log.info("Budget: %d of %d kernels get 4 bits, for at most %s bytes.", narrow, len(bits), f"{size:,}")
+    log.info(
+        "Budget: %d of %d kernels get 4 bits, for at most %s bytes.", narrow, len(bits), f"{size:,}"
+    )
     return dataclasses.replace(quant, bits=quant.bits | bits)
 
 

@@ -154,7 +154,9 @@ def _decode(
     index: cache.Index = {}
     for split, examples in (("train", train), ("dev", dev)):
         numbers = {id(utterance): n for n, utterance in enumerate(splits[split].utterances)}
-        index[split] = [(numbers[id(each.utterance)], each.text, each.versions) for each in examples]
+        index[split] = [
+            (numbers[id(each.utterance)], each.text, each.versions) for each in examples
+        ]
     measured = normalised(front_end, map(store.read, train))
     return index | {
         "digest": store.digest.hexdigest(),

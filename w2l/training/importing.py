@@ -40,7 +40,9 @@ def from_keras_file(path: Path, config: RunConfig, clips: Sequence[Frames] = ())
             f"{path} takes {model.feature_count} features, and the front end gives "
             f"{front_end.size}; pass the one that it was trained on, such as features=librosa_mfcc"
         )
-    blueprint = Blueprint(model.config, config.features, front_end, alphabet, architecture_of(stock))
+    blueprint = Blueprint(
+        model.config, config.features, front_end, alphabet, architecture_of(stock)
+    )
     return FloatModel(blueprint, folded_weights(model))
 
 
@@ -85,10 +87,11 @@ def from_named_arrays(arrays: Arrays, config: RunConfig, path: Path) -> FloatMod
 def _taps(config: RunConfig) -> dict[str, int]:
     """The kernel size of each layer that looks over time."""
     assert isinstance(config.model, ModelConfig)
-    return {
-        f"block{number:02}_{'depthwise' if block.separable or block.expand else 'conv'}": block.kernel
-        for number, block in enumerate(config.model.unrolled, 1)
-    }
+    taps = {}
+    for number, block in enumerate(config.model.unrolled, 1):
+        layer = "depthwise" if block.separable or block.expand else "conv"
+        taps[f"block{number:02}_{layer}"] = block.kernel
+    return taps
 
 
 def _convention(
@@ -105,6 +108,8 @@ def _convention(
         linear = given[pytorch].ndim == 2 and taps == 1
         return pytorch, (filters, inputs) if linear else (filters, inputs, taps), None
     if name in given and given[name].ndim == 3:
-        as_keras = (taps, filters, 1) if name.endswith("depthwise/kernel") else (taps, inputs, filters)
+        as_keras = (
+            (taps, filters, 1) if name.endswith("depthwise/kernel") else (taps, inputs, filters)
+        )
         return name, as_keras, (0, 1, 2)
     return name, shape, (0, 1)

@@ -182,5 +182,7 @@ class Loop:
         variables = {name: variable.numpy() for name, variable in held.items()}
         if learner.quantized:
             variables |= chosen_bits(learner.model, self.config.quant)
-        checkpoint = Checkpoint(self.step, learner.quantized, variables, self.skipped_steps, self.dev_wer)
+        checkpoint = Checkpoint(
+            self.step, learner.quantized, variables, self.skipped_steps, self.dev_wer
+        )
         self.folder.save_checkpoint(checkpoint, path)

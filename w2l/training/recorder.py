@@ -112,7 +112,10 @@ class Recorder:
     def start(self, result: DevResult) -> None:
         wer, cer = self._scores(0, result)
         log.info(
-            "Start (float): dev WER %.1f%%, CER %.1f%%, loss %.3f.", 100 * wer, 100 * cer, result.loss
+            "Start (float): dev WER %.1f%%, CER %.1f%%, loss %.3f.",
+            100 * wer,
+            100 * cer,
+            result.loss,
         )
 
     def worst_clips(self, step: int, result: DevResult, examples: list[Example]) -> None:
@@ -122,7 +125,9 @@ class Recorder:
         for place, index in enumerate(worst, 1):
             clip = examples[index].utterance
             assert clip
-            rows.append([str(place), clip.audio.name, str(errors[index]), *result.transcripts[index]])
+            rows.append(
+                [str(place), clip.audio.name, str(errors[index]), *result.transcripts[index]]
+            )
             with contextlib.suppress(InputError):  # the corpus may have moved since it was cached
                 audio = read_audio(clip.audio, clip.offset, clip.duration, clip.channel)
                 self._board.summary(step, _audio_summary(f"dev/worst_{place}", *audio))
@@ -140,7 +145,9 @@ class Recorder:
 
 def _audio_summary(tag: str, samples: Samples, sample_rate: int) -> Summary:
     wav = io.BytesIO()
-    soundfile.write(wav, samples[: HEARD_SECONDS * sample_rate].clip(-1, 1), sample_rate, format="WAV")
+    soundfile.write(
+        wav, samples[: HEARD_SECONDS * sample_rate].clip(-1, 1), sample_rate, format="WAV"
+    )
     audio = Summary.Audio(encoded_audio_string=wav.getvalue(), content_type="audio/wav")
     return Summary(value=[Summary.Value(tag=tag, audio=audio)])
 

@@ -115,7 +115,9 @@ def prepare_data(
     if config.features.normalise == "corpus" and (not start or is_keras_file(config)):
         front_end = dataclasses.replace(front_end, mean=dataset.mean, deviation=dataset.deviation)
     architecture = start.blueprint.architecture if start else None
-    blueprint = Blueprint(config.model, config.features, front_end, alphabet.characters, architecture)
+    blueprint = Blueprint(
+        config.model, config.features, front_end, alphabet.characters, architecture
+    )
     return dataset, RunInfo(blueprint, dataset.digest)
 
 

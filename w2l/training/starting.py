@@ -25,7 +25,9 @@ def is_keras_file(config: RunConfig) -> bool:
 def adopt_start(config: RunConfig) -> tuple[RunConfig, FloatModel | None]:
     """The start, and the config with that start's model and features."""
     if config.data.blank is not None and not is_keras_file(config):
-        raise InputError("data.blank describes a Keras file; pass init_from=MODEL.keras, or drop it")
+        raise InputError(
+            "data.blank describes a Keras file; pass init_from=MODEL.keras, or drop it"
+        )
     if not config.init_from:
         if config.quant.distill and not config.train.float_steps:
             raise InputError(

@@ -1,1 +1,0 @@
-"""openai/whisper-tiny, in an environment of its own."""

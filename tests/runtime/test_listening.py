@@ -1,0 +1,238 @@
+"""Segments, phrases, subtitles and `w2l listen`."""
+
+import gc
+import io
+import itertools
+import json
+import os
+import signal
+import subprocess
+import sys
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import soundfile
+import srt
+import webvtt
+
+from tests.runtime.test_decoders import decode, ideal
+from tests.support import DIGITS, DIGITS_TEXT, ROOT, assert_one_error_line
+from w2l.errors import InputError
+from w2l.runtime import Pauses, Recognizer, Segment, Word, read_audio
+from w2l.runtime.alphabet import Alphabet
+from w2l.runtime.phrases import Phrases, without_spaces
+from w2l.runtime.subtitles import to_srt, to_vtt
+
+CLIP = np.pad(read_audio(DIGITS)[0], (0, 24000))
+PCM = np.rint(CLIP * 32767).astype("<i2").tobytes()
+DECODERS = [{}, {"words": DIGITS_TEXT.split()}, {"phrases": [DIGITS_TEXT, "stop"]}]
+LISTEN = [sys.executable, "-m", "w2l", "listen", "an4_stream"]
+
+
+def segments(recognizer, path):
+    decoder = recognizer.decoder()
+    decoder.feed(ideal(path))
+    decoder.end_segment()
+    return [" ".join(word.word for word in words) for words in decoder.ended]
+
+
+@pytest.mark.parametrize("words", [None, ["yes", "no", "yesno"]])
+def test_a_pause_ends_a_word_and_a_longer_one_a_segment(words):
+    recognizer = Recognizer("an4", words, pauses=Pauses(word=0.3, segment=0.6, longest=3))
+    found = [segments(recognizer, "yes" + "-" * gap + "no") for gap in (9, 10, 19, 20)]
+    assert found == [["yesno"], ["yes no"], ["yes no"], ["yes", "no"]]
+    assert [len(each.split()) for each in segments(recognizer, "yes " * 60)] == [26, 26, 8]
+
+
+@pytest.mark.parametrize("options", DECODERS)
+@pytest.mark.parametrize("size", [97, 30_000])
+def test_finals_come_once_and_equal_the_offline_segments(options, size):
+    recognizer, samples = Recognizer("an4_stream", **options), np.tile(CLIP, 3)
+    stream, finals = recognizer.stream(16000), []
+    for start in range(0, len(samples), size):
+        stream.feed(samples[start : start + size])
+        stream.partial()
+        finals += stream.finals()
+    assert [segment.text for segment in finals] == [DIGITS_TEXT] * 3
+    assert tuple(finals) == recognizer.transcribe(samples, 16000).segments
+    assert stream.finish().text == "" and not stream.finals()
+
+
+def test_silence_reaches_no_decoder_and_taken_finals_leave_nothing_behind(monkeypatch):
+    recognizer = Recognizer("an4_stream", words=DIGITS_TEXT.split())
+    stream, sizes = recognizer.stream(16000), []
+    tracemalloc.start()
+    for _ in range(60):
+        stream.feed(CLIP)
+        assert len(stream.finals()) == 1
+        gc.collect() if len(sizes) in (9, 59) else None
+        sizes.append(tracemalloc.get_traced_memory()[0])
+    tracemalloc.stop()
+    assert sizes[59] - sizes[9] < 10_000
+    monkeypatch.setattr(recognizer, "_segment_decoder", None)
+    assert decode(recognizer.decoder(), ideal("-- " * 500)) == ""
+
+
+def test_threads_can_share_a_recogniser():
+    recognizer = Recognizer("an4", words=DIGITS_TEXT.split())
+    clips = [np.pad(CLIP, (0, 480 * n)) for n in range(40)]
+    with ThreadPoolExecutor(8) as pool:
+        assert {t.text for t in pool.map(lambda x: recognizer.transcribe(x, 16000), clips)} == {
+            DIGITS_TEXT
+        }
+
+
+def test_a_result_is_one_whole_phrase_or_nothing():
+    recognizer = Recognizer("an4", phrases=["# a comment", "Turn (on|off) the [kitchen] lights!"])
+    assert segments(recognizer, "turnof-f the lights") == ["turn off the lights"]
+    assert segments(recognizer, "turn on the kitchen lights") == ["turn on the kitchen lights"]
+    for other in ("turn on the", "turn on the radio", "they turn on the lights at night", "lights"):
+        assert segments(recognizer, other) == []
+
+
+def test_strictness_decides_a_doubtful_command():
+    doubtful = ideal("stop")
+    doubtful[2] = 0.55 * ideal("e")[0] + 0.45 * ideal("o")[0]
+    found = [
+        decode(Recognizer("an4", phrases=["stop"], strictness=s).decoder(), doubtful)
+        for s in (0, 1)
+    ]
+    assert found == ["stop", ""]
+
+
+def test_phrase_scores_are_the_sums_over_every_alignment():
+    alphabet = Alphabet(" ab")
+    phrases = Phrases(["a", "aa", "a b", "abb", "ba"], alphabet)
+    frames = without_spaces(np.random.default_rng(0).normal(size=(6, 4)).astype("f"), alphabet)
+    totals = dict.fromkeys((text.replace(" ", "") for text in phrases.texts), 0.0)
+    for path in itertools.product([1, 2, 3], repeat=6):
+        if (text := "".join(" ab"[k] for k, _ in itertools.groupby(path) if k != 3)) in totals:
+            totals[text] += np.exp(frames[range(6), path].sum())
+    np.testing.assert_allclose(np.exp(phrases.scores(frames)), list(totals.values()), rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "line, cause",
+    [("a (b|c", "never closed"), ("a]", "no opening"), ("room 5", "no '5'"), ("[a]" * 20, "over")],
+)
+def test_a_bad_phrase_names_its_line(line, cause):
+    with pytest.raises(InputError, match=f"phrases:2: .*{cause}"):
+        Recognizer("an4", phrases=["stop", line])
+
+
+def test_subtitles_parse_keep_every_word_and_fit_the_screen(cli, tmp_path):
+    names = ["<i>a&b", "-->", *["something"] * 40]
+    words = tuple(Word(name, 3599 + n / 3, 3599.3 + n / 3, 1) for n, name in enumerate(names))
+    cues = list(srt.parse(to_srt([Segment.of(words)])))
+    captions = webvtt.from_buffer(io.StringIO(to_vtt([Segment.of(words)])))
+    assert " ".join(cue.content for cue in cues).replace("\u2060", "").split() == names
+    assert (
+        captions[0].text.startswith("&lt;i&gt;a&amp;b --&gt;") and captions[1].start[:5] == "01:00"
+    )
+    assert all(len(c.content.splitlines()) <= 2 for c in cues) and len(captions) == len(cues) > 4
+    assert max(len(line) for cue in cues[1:] for line in cue.content.splitlines()) <= 42
+    assert all(a.start < a.end <= b.start for a, b in itertools.pairwise(cues))
+    soundfile.write(tmp_path / "a.wav", np.tile(CLIP, 2), 16000)
+    assert [
+        c.content for c in srt.parse(cli("transcribe", "an4", tmp_path / "a.wav", "--srt")[1])
+    ] == [DIGITS_TEXT] * 2
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_listen_flushes_each_final_follows_its_phrase_file_and_prints_what_is_pending(
+    tmp_path, stop
+):
+    (tmp_path / "p").write_text(DIGITS_TEXT)
+    command = [*LISTEN, "--json", "--phrases", tmp_path / "p", "-"]
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0
+    ) as process:
+        process.stdin.write(PCM)
+        assert list(json.loads(process.stdout.readline())) == ["text", "start", "end", "words"]
+        (tmp_path / "p").write_text("fivetwo one")
+        process.stdin.write(PCM + PCM[:-48000])
+        assert json.loads(process.stdout.readline())["text"] == "fivetwo one"
+        process.stdin.write(bytes(2))
+        wait_until_drained(process.stdin)
+        process.send_signal(stop)
+        assert json.loads(process.stdout.readline())["start"] > 2 * len(CLIP) / 16000
+        assert process.wait(30) == 0
+
+
+def wait_until_drained(pipe):
+    import fcntl
+    import termios
+    import time
+
+    while fcntl.ioctl(pipe, termios.FIONREAD, bytes(4)) != bytes(4):
+        time.sleep(0.01)
+
+
+@pytest.fixture
+def alsa(tmp_path):
+    """A real ALSA capture device, whose `file` plugin plays a recording into it."""
+    try:
+        import sounddevice  # noqa: F401
+    except OSError:
+        pytest.skip("needs PortAudio")
+
+    def environment(samples):
+        import soxr
+
+        (tmp_path / "in.raw").write_bytes(
+            np.int16(soxr.resample(samples, 16000, 44100) * 32000).tobytes()
+        )
+        (tmp_path / "asound.conf").write_text(f"""
+            pcm.played {{ type file; slave.pcm {{ type null }}; file /dev/null
+                infile {tmp_path}/in.raw }}
+            pcm.!default {{ type plug
+                slave {{ pcm played; format S16_LE; rate 44100; channels 1 }} }}
+        """)
+        return os.environ | {
+            "ALSA_CONFIG_PATH": str(tmp_path / "asound.conf"),
+            "PYTHONUNBUFFERED": "1",
+        }
+
+    return environment
+
+
+def test_listen_hears_an_alsa_device(alsa):
+    with subprocess.Popen(
+        LISTEN, stdout=subprocess.PIPE, text=True, env=alsa(np.tile(CLIP, 2))
+    ) as process:
+        try:
+            assert [process.stdout.readline() for _ in range(2)] == [DIGITS_TEXT + "\n"] * 2
+            process.terminate()
+            assert process.wait(60) == 0
+        finally:
+            process.kill()
+
+
+def test_a_missing_microphone_gets_one_line(alsa, tmp_path):
+    def listen(*options, **environment):
+        result = subprocess.run(
+            [*LISTEN, *options], capture_output=True, text=True, env=alsa(CLIP) | environment
+        )
+        return result.returncode, result.stdout, result.stderr
+
+    assert_one_error_line(listen("--device", "nothing such"), "use --device with", "default")
+    if not os.path.exists("/dev/snd"):
+        assert_one_error_line(listen(ALSA_CONFIG_PATH=os.devnull), "plug one in")
+
+
+def test_the_example_runs_a_function_for_a_command(alsa):
+    from w2l.corpus.reading import read_splits
+
+    clip = next(
+        u
+        for u in read_splits("demo")["train"].utterances
+        if u.text == "lights on" and "piper" in u.speaker
+    )
+    environment = alsa(np.pad(read_audio(clip.audio, clip.offset, clip.duration)[0], (8000, 48000)))
+    command = ["timeout", "30", sys.executable, ROOT / "examples/commands.py"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as process:
+        line = process.stdout.readline()
+        process.terminate()
+    assert line == "bright\n"
