@@ -96,7 +96,7 @@ def nearest(recognizer: Recognizer, logits: Frames) -> list[tuple[str, float]]:
             found.append(recognizer.phrases.nearest(np.concatenate(self)))
             return []
 
-    segmenter = recognizer.segmenter(Noting)  # type: ignore[arg-type]
+    segmenter = recognizer.segmenter(Noting)
     segmenter.feed(logits)
     segmenter.end_segment()
     return found
@@ -186,15 +186,17 @@ def main() -> None:
     ]
     real = prompts_of(range(2, 5), options.dev)[:20]
     logits = logits_of(Recognizer(options.model), clips, options.work)
-    hours, curves = sum(map(len, logits)) * 0.03 / 3600 - len(logits) * 0.84 / 3600, {}
+    hours, curves = sum(map(len, logits)) * 0.03 / 3600 - len(logits) * 0.96 / 3600, {}
     for name, said in (("w2l", spoken), ("w2l, a real voice", real)):
         recognizer = Recognizer(options.model, phrases=[text for text, _ in said])
         others = np.array([passes for each in logits for _, passes in nearest(recognizer, each)])
         pairs = zip(STRICTNESS, heard(recognizer, said), strict=True)
-        curves[name] = [(s, right(said, found), np.sum(others >= s) / hours) for s, found in pairs]
+        curves[name] = [
+            (s, right(said, found), float(np.sum(others >= s) / hours)) for s, found in pairs
+        ]
     single_words(options)
     if options.plot:
-        curves["pocketsphinx"] = sphinx_curve(spoken, [read_audio(c.audio)[0] for c in clips[::20]])
+        curves["pocketsphinx"] = sphinx_curve(spoken, [read_audio(c.audio)[0] for c in clips[::40]])
         plot({name: curves[name] for name in ("w2l", "pocketsphinx")}, options.plot)
     rows = [
         [name, s, f"{share:.1%}", f"{false:.1f}"]

@@ -16,7 +16,7 @@ from w2l.quant import quantize
 
 def main() -> None:
     options = arguments(__doc__, an4=False).parse_args()
-    command = [launch.python(options.work), "-m", "benchmarks.tfmot.models"]
+    command = [str(launch.python(options.work)), "-m", "benchmarks.tfmot.models"]
     peer = json.loads(subprocess.check_output(command, text=True).splitlines()[-1])
     rows = []
     for name, build in MODELS.items():

@@ -27,7 +27,7 @@ SETTINGS = {  # chosen on the dev speakers
     "an4": [],
     "english": [
         "beam={width:100,lm_weight:0.7,word_bonus:-0.3}",
-        "word_shift={start_shift:-0.21,end_shift:-0.11}",
+        "word_shift={start_shift:-0.09,end_shift:0.01}",
     ],
 }
 SHORT_CLIP = "data/test/espeak-max-02.opus"  # keeps the golden vectors small
@@ -40,7 +40,7 @@ def export(*overrides: str) -> None:
 
 def ship_u8(model: str, run_dir: str) -> None:
     for kind, name in EXPORTS[model].items():
-        export(f"run_dir={run_dir}", f"export={kind}", "max_clips=40", *SETTINGS[model])
+        export(f"run_dir={run_dir}", f"export={kind}", "max_clips=12", *SETTINGS[model])
         source = RunFolder(Path(run_dir)).exports / f"{kind}.tflite"
         write_atomically(HERE / f"{name}.tflite", source.read_bytes())
     read_float_model(run_dir).write(HERE / f"{model}_float16.npz", np.float16)

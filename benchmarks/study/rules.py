@@ -5,16 +5,13 @@ from dataclasses import replace
 import tensorflow as tf
 
 from benchmarks.study.material import Material, Result
-from w2l.config import QuantConfig, TargetConfig
-from w2l.export.building import Anatomy
-from w2l.export.speech_file import make_file
+from w2l.config import QuantConfig
+from w2l.export.speech_file import WHOLE, make_file
 from w2l.quant import Mode, calibrate
 from w2l.runs.models import model_with, restore
 from w2l.training.batches import batch_spec
 from w2l.training.learner import Learner
 from w2l.training.optimizers import quantized_optimizer
-
-WHOLE_UTTERANCES = TargetConfig(name=None, per_channel=None, streaming=False, chunk_frames=None)
 
 
 class Tuner:
@@ -42,6 +39,6 @@ class Tuner:
 
         file = None
         if self._quant.rule == "learned" and self._quant.weight_bits == 8:
-            anatomy = Anatomy.of(model, tf.zeros([1, 1, model.feature_count]))
-            file = make_file(model, anatomy, material.blueprint, WHOLE_UTTERANCES).content
+            blueprint = material.blueprint
+            file = make_file(model, blueprint.alphabet, blueprint.front_end, WHOLE)[0].content
         return material.result([learner.infer(clip[None])[0] for clip in material.clips], file)

@@ -21,7 +21,7 @@ static int in_frames(const w2l_model *m, float seconds, float otherwise) {
 void w2l_decoder_start(w2l_decoder *d, const w2l_model *m, const w2l_options *o, w2l_arena *arena) {
     *d = (w2l_decoder){.model = m, .options = o, .opened = -1, .previous = m->classes - 1};
     d->word_pause = in_frames(m, o->word_pause, 0.45f);
-    double time_left = 1.23 - (double)m->look_ahead * m->hop / m->sample_rate;
+    double time_left = 1.35 - (double)m->look_ahead * m->hop / m->sample_rate;
     d->segment_pause = in_frames(m, o->segment_pause, (float)within(time_left, 0.3, 0.8));
     d->longest = in_frames(m, o->longest_segment, 30);
     d->max_bytes = o->max_bytes > 2 * MAX_LETTER_BYTES ? o->max_bytes : 256;

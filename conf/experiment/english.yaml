@@ -5,6 +5,8 @@ defaults:
   - override /model: english
 
 init_from: english
+model:
+  look_ahead: 96  # its letters come 12 frames late, so 84 would cut off a trimmed word's last ones
 data:
   root: ???
   max_seconds: 16
@@ -12,12 +14,12 @@ quant:
   distill: 1
 train:
   float_steps: 1500
-  quant_steps: 150
+  quant_steps: 50
   optimizer: lamb
   learning_rate: 0.0002
   quant_learning_rate: 0.00002
   weight_decay: 0
-  keep_start: 0.2  # on the dev speakers, read speech is better for it, and trimmed words little worse
+  keep_start: 0.5  # on the dev speakers, halfway reads better than either end
   buckets: 1
   xla: false  # XLA's depthwise convolution is several times slower on a CPU
   checkpoint_every: 100

@@ -11,7 +11,7 @@ buckets: 2
 xla: true
 strategy: single
 workers: null  # none on a CPU, and the spare cores beside a GPU
-log_every: 25
+log_every: 5
 eval_every: 250
 checkpoint_every: 250
 augment:

@@ -7,17 +7,19 @@ import shutil
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import soundfile
 
-from benchmarks.c_micro import on_cortex_m4, with_tflite_micro, write_c_source
-from tests.support import DIGITS, DIGITS_TEXT, ROOT, SENTENCE, assert_one_error_line
+from benchmarks.c_micro import fuzz, on_cortex_m4, with_tflite_micro, write_c_source
+from tests.support import DIGITS, DIGITS_TEXT, ROOT, assert_one_error_line
 from w2l.assets import asset
 from w2l.corpus.reading import read_splits
+from w2l.export.flatbuffer import attach_metadata, pack
 from w2l.runtime import Recognizer, read_audio
-from w2l.runtime.model_file import SHIPPED_MODELS, ModelFile
+from w2l.runtime.model_file import SHIPPED_MODELS, ModelFile, unpack
 
 
 def needs(*programs):
@@ -57,7 +59,7 @@ def w2l_c(build):
 @pytest.fixture(scope="module")
 def wav(tmp_path_factory):
     path = tmp_path_factory.mktemp("wav") / 'a "b".wav'
-    parts = [read_audio(DIGITS)[0], np.zeros(30000), read_audio(SENTENCE)[0]]
+    parts = [read_audio(DIGITS)[0], np.zeros(30000), read_audio(DIGITS)[0]]
     soundfile.write(path, np.concatenate(parts), 16000)
     return path
 
@@ -157,11 +159,6 @@ def test_generated_source_joins_tflite_micro_on_the_host(tmp_path):
 
 
 def test_letters_stay_text_in_generated_source(tmp_path, w2l_c, wav):
-    from dataclasses import replace
-
-    from w2l.export.flatbuffer import attach_metadata, pack
-    from w2l.runtime.model_file import unpack
-
     shipped = ModelFile.read("an4_micro")
     alphabet = shipped.metadata.alphabet.translate(str.maketrans("fivet", '"\\%é😀'))
     flatbuffer = unpack(shipped.content)
@@ -195,6 +192,4 @@ def test_the_quick_start_and_cmake_work(tmp_path):
 @pytest.mark.slow
 @needs("clang")
 def test_the_parsers_survive_the_fuzzer(tmp_path):
-    from benchmarks.c_micro import fuzz
-
     assert fuzz(tmp_path, runs=30_000) == 0

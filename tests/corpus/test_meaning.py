@@ -70,7 +70,7 @@ def test_evaluate_reports_what_check_does_and_gives_no_score(cli, manifest, row)
 
 def test_a_duration_that_disagrees_with_the_audio_is_listed(cli, manifest):
     seconds = len(read_audio(DIGITS)[0]) / 16000
-    rows = "".join(f"a.opus,five,{duration}\n" for duration in (seconds + 0.2, 0.5, 30))
+    rows = "".join(f"a.opus,five,{duration}\n" for duration in (seconds + 0.2, seconds - 0.6, 30))
     problems = json.loads(cli("check", manifest("path,text,duration\n" + rows), "--json")[1])[
         "problems"
     ]

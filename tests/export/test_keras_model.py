@@ -7,6 +7,7 @@ from tests.support import run_examples
 from w2l.errors import InputError
 from w2l.export import export_model
 from w2l.quant import FakeQuant, QuantConv1D, QuantDense, quantizers
+from w2l.runtime.network import Runner
 
 EXAMPLES = np.random.default_rng(0).normal(size=(20, 16, 8)).astype(np.float32)
 
@@ -22,6 +23,14 @@ def test_the_keyword_spotter_in_the_docs_learns_saves_logs_and_exports(tmp_path,
     model, file = names["model"], names["file"]
     assert names["accuracy"] > 0.8
     assert file.scheme == "u8" and (tmp_path / "spotter.tflite").read_bytes() == file.content
+
+    assert names["written"].equal_codes == names["written"].codes
+    ours, theirs = (
+        Runner(export_model(names["small"], names["images"]).content),
+        Runner(names["converted"]),
+    )
+    codes = [np.random.default_rng(0).integers(60, 200, (1, 9, 9, 3), np.uint8)]
+    assert np.array_equal(ours(codes)[0], theirs(codes)[0]) and ours(codes)[0].std() > 10
 
     loaded = keras.saving.load_model("spotter.keras")
     assert len(quantizers(loaded)) == len(quantizers(model)) == 8

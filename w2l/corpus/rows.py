@@ -80,9 +80,9 @@ def _time_columns(row: Row, place: str) -> dict[str, tuple[str, float]]:
                 f"{place}: the column {column} looks like a time, and is not understood; give "
                 "start and end in seconds, or start_ms and end_ms, and rename any other"
             )
-    if "offset" in found and len(found) == 1 and (column := _length_column(row)):
+    if "offset" in found and len(found) == 1 and (length := _length_column(row)):
         raise InputError(
-            f"{place}: the column {column} is not understood; give duration in seconds"
+            f"{place}: the column {length} is not understood; give duration in seconds"
         )
     return found
 

@@ -86,7 +86,8 @@ def _stored(codes: np.ndarray, dtype: str) -> bytes:
 
 def _version(op: Op) -> int:
     types = {tensor.dtype for tensor in op.inputs}
-    return INT4_VERSION if "int4" in types else OPS[op.kind][2 if "int8" in types else 1]
+    _, unsigned, signed = OPS[op.kind]
+    return INT4_VERSION if "int4" in types else signed if "int8" in types else unsigned
 
 
 def _operator_code(kind: str, version: int) -> Any:

@@ -63,7 +63,7 @@ class QuantLayer(keras.layers.Layer):
 
     def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
         for x, quantizer in zip(tf.nest.flatten(inputs), self.input_quants, strict=False):
-            self.check_wiring(getattr(x, "quantizer_name", quantizer.name), quantizer)
+            self.check_wiring(str(getattr(x, "quantizer_name", quantizer.name)), quantizer)
         y = super().__call__(inputs, *args, **kwargs)
         y.quantizer_name = self.output_quant.name
         return y
@@ -120,7 +120,7 @@ class QuantLayer(keras.layers.Layer):
             fused = "RELU6" if self.max_value else "RELU" if self.activation else "NONE"
             return [make(output, fused)]
         op = make(output.but(name=f"{output.name}.unclipped"), "RELU")
-        cap = np.float32([self.max_value])
+        cap = np.array([self.max_value], np.float32)
         code = np.minimum(np.rint(cap / output.scale) + output.zero_point, 255)
         limit = output.but(name=f"{output.name}.limit", shape=(1,), data=code, real=cap)
         return [op, Op("MINIMUM", (op.output, limit), op.output.but(name=output.name))]

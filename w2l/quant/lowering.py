@@ -111,7 +111,7 @@ class _Walk:
             grid = "a softmax, which must come last" if tensor.op.type == "Softmax" else grid
         elif isinstance(layer, FakeQuant):
             steps = (
-                [] if grid == layer.name else [ops.average(*inputs, layer.tensor(), ops.Window())]
+                [] if grid == layer.name else [ops.average(inputs[0], layer.tensor(), ops.Window())]
             )
             grid, self._quantizers[layer.name] = layer.name, layer
         else:

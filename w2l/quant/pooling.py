@@ -77,7 +77,7 @@ class QuantGlobalAveragePooling(OneInputLayer):
     """The mean over every axis but the batch and the channels."""
 
     def __init__(self, keepdims: bool = False, **kwargs: Any) -> None:
-        super().__init__(**kwargs | {"activation": None})
+        super().__init__(activation=None, **kwargs)
         self.keepdims = keepdims
 
     def forward(self, inputs: tf.Tensor) -> tuple[tf.Tensor, Position | None]:

@@ -80,7 +80,7 @@ def _tokens_if_regular(path: Path) -> list[str]:
                 raise InputError(
                     f"{path}: KenLM's binary form; pass the ARPA file that it was built from"
                 )
-    tokens = []
+    tokens: list[str] = []
     for number, line in enumerate(read_lines(path)):
         if line == "\\2-grams:" or (number > 20 and not tokens):
             break

@@ -39,7 +39,7 @@ class Pauses:
 
     def after(self, look_ahead: float) -> "Pauses":
         """For a model that many seconds behind the audio, so that a final comes within 1.5 s."""
-        return replace(self, segment=self.segment or min(max(1.23 - look_ahead, 0.3), 0.8))
+        return replace(self, segment=self.segment or min(max(1.35 - look_ahead, 0.3), 0.8))
 
 
 Shift = Annotated[float, Between(-2, 2)]

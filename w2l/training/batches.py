@@ -62,7 +62,9 @@ def bucket_limits(lengths: NDArray[np.intp], count: int) -> NDArray[np.intp]:
     limits = np.unique(np.quantile(lengths, np.linspace(0, 1, count + 1)[1:], method="higher"))
     candidates = np.unique(np.quantile(lengths, 1 - np.geomspace(1e-5, 1, 200), method="lower"))
     while True:
-        best = min((np.union1d(limits, [limit]) for limit in candidates), key=padded)
+        best = min(
+            (np.union1d(limits, [limit]).astype(np.intp) for limit in candidates), key=padded
+        )
         if padded(best) > (1 - WORTH_A_BUCKET) * padded(limits):
             return limits
         limits = best

@@ -77,7 +77,7 @@ def from_named_arrays(arrays: Arrays, config: RunConfig, path: Path) -> FloatMod
             f"{path}: {', '.join(faults[:6])}{more}; pass the model, features and data.alphabet "
             "that it was trained with, and name a kernel in PyTorch's order LAYER.weight"
         )
-    mean, deviation = (tuple(weights.pop(name).tolist()) for name in STATISTICS)
+    mean, deviation = (tuple(map(float, weights.pop(name))) for name in STATISTICS)
     if min(deviation) <= 0:
         raise InputError(f"{path}: features/deviation must be above zero; correct it")
     front_end = dataclasses.replace(front_end, mean=mean, deviation=deviation)
