@@ -142,3 +142,9 @@ def test_export_model_writes_nothing_if_the_file_is_not_the_model(tmp_path, monk
     with pytest.raises(parity.Mismatch, match="last.* is the first"):
         export_model(quantize(small(), X), X, tmp_path / "m.tflite")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_plus_sign_is_an_addition():
+    inputs = keras.Input(X.shape[1:])
+    model = keras.Model(inputs, inputs + L.Dense(4)(inputs))
+    assert error(model, quantize(model, X)) < 0.03

@@ -5,6 +5,7 @@ from argparse import Namespace
 
 from w2l.corpus.checking import Rules, check_corpus, choose_alphabet
 from w2l.corpus.reading import read_splits
+from w2l.errors import InputError
 from w2l.runtime.alphabet import ENGLISH
 
 
@@ -13,6 +14,8 @@ def run(options: Namespace) -> int:
     trained_on = [manifest for split, manifest in splits.items() if split != "test"]
     alphabet = choose_alphabet(options.alphabet or ENGLISH, *(trained_on or splits.values()))
     check = check_corpus(splits, Rules(alphabet, options.max_seconds, stride=options.stride))
+    if not (check.utterances or check.problems):
+        raise InputError(f"{options.data} lists no clip; add one on each line")
     summary = check.summary()
     if options.json:
         print(json.dumps(summary))

@@ -29,14 +29,14 @@ def real_values(observation: Observation) -> tuple[NDArray[np.float32], NDArray[
 
 def measure(quantizer: FakeQuant, observation: Observation) -> RangeFit:
     before, after = real_values(observation)
-    error = np.abs(after - before)
+    error, grid = np.abs(after - before), quantizer.grid
+    nearest = np.rint(before / grid.scale.numpy())
     signal, noise = (float(np.square(x).sum()) for x in (before, error))
     return RangeFit(
         min=float(np.min(quantizer.range_min.numpy())),
         max=float(np.max(quantizer.range_max.numpy())),
         observed_min=float(before.min()),
         observed_max=float(before.max()),
-        # Rounding alone moves a value by at most half a step.
-        clipped_share=float(np.mean(error > 0.501 * quantizer.grid.scale.numpy())),
+        clipped_share=float(np.mean(grid.clamp(nearest) != nearest)),
         snr_db=min(float(10 * np.log10(signal / noise)), MAX_SNR_DB) if noise else MAX_SNR_DB,
     )

@@ -133,6 +133,8 @@ class _Reader:
 
     def _layer(self, layer: Any, below: list[Step], shape: tuple[int | None, ...]) -> Step:
         kind, name = type(layer), layer.name
+        if kind.__name__ == "Add" and kind.__module__.startswith("keras.") and len(below) > 1:
+            kind = stock.Add  # `x + y` is an operation of that name, and not the layer
         if kind is stock.TimeDistributed and type(layer.layer) is stock.Dense:
             return self._layer(layer.layer, below, shape)
         if kind not in SUPPORTED or kind is stock.TimeDistributed:
