@@ -13,7 +13,15 @@ import numpy as np
 import pocketsphinx
 import soundfile
 
-from benchmarks.common import an4_split, arguments, load_clips, measured, sphinx_text, to_pcm
+from benchmarks.common import (
+    an4_split,
+    arguments,
+    load_clips,
+    measured,
+    peak_megabytes,
+    sphinx_text,
+    to_pcm,
+)
 from benchmarks.material import read_speech
 from w2l.assets import asset
 from w2l.cli.tables import print_table
@@ -55,12 +63,11 @@ class InC:
         self._output, self._waiting = Path(self._folder.name, "out"), iter(self._fifos)
         with self._output.open("w") as output:
             self._process = subprocess.Popen([W2L_C, "--json", model, *self._fifos], stdout=output)
-        self._peak = 0
+        self._peak = 0.0
 
     def take_turn(self) -> None:
         with next(self._waiting).open("wb") as fifo:
-            status = Path(f"/proc/{self._process.pid}/status").read_text()
-            self._peak = int(status.split("VmHWM:")[1].split()[0])  # rusage counts the parent's too
+            self._peak = peak_megabytes(self._process)
             fifo.write(next(self._paths).read_bytes())
         time.sleep(0.05)
 
@@ -71,7 +78,7 @@ class InC:
         texts = [
             " ".join(x["text"] for x in lines if x["audio"] == str(fifo)) for fifo in self._fifos
         ]
-        return texts, usage.ru_utime + usage.ru_stime, self._peak * 1024 / 1e6
+        return texts, usage.ru_utime + usage.ru_stime, self._peak
 
 
 def main() -> None:

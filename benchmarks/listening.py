@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.common import W2L, an4_split, load_clips, measured, to_pcm
+from benchmarks.common import W2L, an4_split, load_clips, measured, peak_megabytes, to_pcm
 from benchmarks.material import aligned_words, english_arguments, read_speech
 from w2l.corpus.manifest import Manifest, Utterance
 from w2l.corpus.scoring import score
@@ -67,9 +67,10 @@ def hours_of_listening(hours: int, pcm: bytes, *arguments: object) -> tuple[floa
     left = hours * 3600 * 32_000
     while left > 0:
         left -= process.stdin.write(pcm[:left])
+    megabytes = peak_megabytes(process)
     process.stdin.close()
     usage = measured(process)
-    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6
+    return usage.ru_utime + usage.ru_stime, megabytes
 
 
 def main() -> None:

@@ -115,6 +115,7 @@ def test_a_rebuilt_model_that_differs_is_refused(monkeypatch):
         quantize(small(L.BatchNormalization()), X)
 
 
+@pytest.mark.slow
 def test_two_bits_train_with_no_special_settings():
     model = small(L.ReLU(), L.Dense(16, "relu", name="mid"))
     quantized = quantize(model, X, bits={"first.output": 2, "mid": 2, "mid.output": 2})

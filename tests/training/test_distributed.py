@@ -78,6 +78,7 @@ def single(tmp_path_factory):
     return train(tmp_path_factory.mktemp("single") / "run", base=ONE_STEP)
 
 
+@pytest.mark.slow
 def test_two_devices_hold_the_same_ranges_and_match_one(tmp_path, single):
     overrides = [*ONE_STEP, "train.strategy=mirrored", f"run_dir={tmp_path}/run"]
     assert finish([launch(tmp_path / "copies.npy", overrides)]) == [0]
@@ -85,6 +86,7 @@ def test_two_devices_hold_the_same_ranges_and_match_one(tmp_path, single):
     assert_same_step(tmp_path / "run", single)
 
 
+@pytest.mark.slow
 def test_two_workers_match_one_and_only_the_chief_writes(tmp_path, single):
     assert finish(launch_workers(tmp_path, ONE_STEP)) == [0, 0]
     assert_same_step(tmp_path / "run", single)
@@ -92,6 +94,7 @@ def test_two_workers_match_one_and_only_the_chief_writes(tmp_path, single):
     assert len((tmp_path / "run/ranges.csv").read_text().splitlines()) == 1 + 2 * 5
 
 
+@pytest.mark.slow
 def test_workers_resume_after_one_is_killed_and_hold_the_same_ranges(tmp_path):
     overrides = [*RUN, "train.quant_steps=60"]
     chief, other = launch_workers(tmp_path, overrides)

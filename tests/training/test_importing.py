@@ -46,6 +46,7 @@ def stock_run(stock):
     return train(stock.parent / "run", f"init_from={stock}", base=[*ONE, *SHORT])
 
 
+@pytest.mark.slow
 def test_three_commands_take_a_stock_model_to_a_file_that_transcribes(cli, stock_run):
     report = export(stock_run)
     assert report.scheme == "u8" and report.parity.equal_codes == report.parity.codes
@@ -53,6 +54,7 @@ def test_three_commands_take_a_stock_model_to_a_file_that_transcribes(cli, stock
     assert "leaky_re_lu" in cli("sensitivity", stock_run)[1] and cli("inspect", report.file)[0] == 0
 
 
+@pytest.mark.slow
 def test_it_says_that_it_cannot_stream_or_take_hours(cli, stock_run, monkeypatch):
     file = export(stock_run).file
     assert_one_error_line(
@@ -65,6 +67,7 @@ def test_it_says_that_it_cannot_stream_or_take_hours(cli, stock_run, monkeypatch
     assert_one_error_line(cli("transcribe", file, SENTENCE), "at most 1 s")
 
 
+@pytest.mark.slow
 def test_it_resumes_to_the_same_bits(tmp_path, stock, stock_run):
     run = shutil.copytree(stock_run, tmp_path / "run")
     max(run.glob("checkpoints/step-*")).unlink()
@@ -80,6 +83,7 @@ def test_it_recovers_from_unit_ranges_on_one_sentence(tmp_path, stock):
     assert export(run).scores["file"].cer == 0
 
 
+@pytest.mark.slow
 def test_a_wrong_front_end_or_alphabet_is_questioned(cli, tmp_path, stock):
     def run(*options):
         folder = tmp_path / str(len(list(tmp_path.iterdir())))
@@ -131,6 +135,7 @@ def test_an_h5_model_with_a_fixed_length_a_softmax_and_the_blank_first(tmp_path,
     assert np.abs((found - found[:, :1]) - (expected - expected[:, :1])).mean() < 0.05
 
 
+@pytest.mark.slow
 def test_export_model_attaches_the_alphabet_and_the_front_end(tmp_path, stock):
     examples = [arm.features(read_audio(SENTENCE)[0])]
     quantized = quantize(keras.saving.load_model(stock, compile=False), examples)

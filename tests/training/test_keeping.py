@@ -166,6 +166,7 @@ def test_the_best_dev_checkpoint_is_kept_and_can_be_exported(tmp_path, monkeypat
     assert Recognizer(run).metadata.scheme == "u8"
 
 
+@pytest.mark.slow
 def test_a_byte_budget_gives_one_mixed_file_that_fits(tmp_path):
     options = ["init_from=an4", "train.float_steps=0", "train.quant_steps=1", "data.max_clips=4"]
     with pytest.raises(InputError, match="raise quant.budget_bytes"):

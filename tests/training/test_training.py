@@ -25,6 +25,7 @@ def events(folder):
     return EventAccumulator(str(folder), {"histograms": 0, "tensors": 0}).Reload()
 
 
+@pytest.mark.slow
 def test_one_sentence_is_memorised_from_unit_ranges(tmp_path):
     run = train(tmp_path / "run", base=["experiment=one_sentence"])
     assert export(run).scores["file"].cer == 0
@@ -34,6 +35,7 @@ def test_one_sentence_is_memorised_from_unit_ranges(tmp_path):
     assert len(last) == 19 and all(row["max"] != "1" for row in last)
 
 
+@pytest.mark.slow
 def test_four_clips_are_memorised_in_float_and_quantized(tmp_path):
     data = ["data.train=demo/test.jsonl", "data.dev=demo/test.jsonl", "data.max_clips=4"]
     steps = ["train=no_augment", "train.float_steps=200", "train.quant_steps=20", "features=mfcc"]
@@ -130,6 +132,7 @@ def test_the_other_rules_train(tmp_path, rule, moves):
     assert ((last["min"], last["max"]) != ("0", "1")) == moves
 
 
+@pytest.mark.slow
 def test_sensitivity_puts_the_one_narrow_quantizer_first(cli, tmp_path):
     options = ["+quant.bits={block04.output:2}", "train.float_steps=0", "train.quant_steps=1"]
     run = train(tmp_path / "run", "init_from=an4", "data.max_clips=4", *options, base=QUICK)

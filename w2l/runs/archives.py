@@ -53,7 +53,9 @@ def read_arrays(path: Path) -> Arrays:
     try:
         with np.load(io.BytesIO(content), allow_pickle=False) as archive:
             # Reading a member to its end checks its CRC, and NumPy may stop short of that.
-            if archive.zip.testzip() is None:
+            # A wrong length in the directory hides the members after it, but not their count.
+            listed = len(archive) == int.from_bytes(content[-12:-10], "little")
+            if listed and archive.zip.testzip() is None:
                 return {name: archive[name] for name in archive}
     except (*DAMAGE, OSError):
         pass

@@ -183,7 +183,7 @@ class Batches:
             return Batch(*map(tf.ensure_shape, arrays, (part.shape for part in spec)))
 
         steps = tf.data.Dataset.range(start * local, stop * local)
-        return steps.map(load_tensors, 2 * workers or None, deterministic=True).prefetch(4)
+        return steps.map(load_tensors, 2 * workers or None).prefetch(4)
 
     @property
     def dev_examples(self) -> list[Example]:
