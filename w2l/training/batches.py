@@ -59,7 +59,8 @@ def bucket_limits(lengths: NDArray[np.intp], count: int) -> NDArray[np.intp]:
     def padded(limits: NDArray[np.intp]) -> int:
         return int(limits[np.searchsorted(limits, lengths)].sum())
 
-    limits = np.unique(np.quantile(lengths, np.linspace(0, 1, count + 1)[1:], method="higher"))
+    shares = np.linspace(0, 1, count + 1)[1:]
+    limits = np.unique(np.quantile(lengths, shares, method="higher")).astype(np.intp)
     candidates = np.unique(np.quantile(lengths, 1 - np.geomspace(1e-5, 1, 200), method="lower"))
     while True:
         best = min(
