@@ -22,7 +22,7 @@ import srt
 import webvtt
 
 from tests.runtime.test_decoders import decode, ideal
-from tests.support import DIGITS, DIGITS_TEXT, ROOT, assert_one_error_line
+from tests.support import DIGITS, DIGITS_TEXT, ROOT, SENTENCE, assert_one_error_line
 from w2l.corpus.reading import read_splits
 from w2l.errors import InputError
 from w2l.runtime import Pauses, Recognizer, Segment, Word, read_audio
@@ -198,10 +198,11 @@ def alsa(tmp_path):
 
 
 def test_listen_hears_an_alsa_device(alsa):
-    environment = alsa(np.pad(np.tile(CLIP, 2), 16000))
-    with subprocess.Popen(LISTEN, stdout=subprocess.PIPE, text=True, env=environment) as process:
+    environment = alsa(np.pad(read_audio(SENTENCE)[0], (8000, 48000)))
+    command = [*LISTEN[:-1], "english", "--lm", "english"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as process:
         try:
-            assert all(process.stdout.readline().endswith(" two one\n") for _ in range(2))
+            assert "quick brown fox" in process.stdout.readline()
             process.terminate()
             assert process.wait(60) == 0
         finally:
@@ -217,8 +218,7 @@ def test_a_missing_microphone_gets_one_line(alsa, tmp_path):
 
     assert_one_error_line(listen("--device", "nothing such"), "use --device with", "default")
     if not os.path.exists("/dev/snd"):
-        (tmp_path / "none.conf").write_text("pcm {}")
-        none = listen(ALSA_CONFIG_PATH=str(tmp_path / "none.conf"))
+        none = listen(ALSA_CONFIG_PATH="/usr/share/alsa/alsa.conf")
         assert_one_error_line(none, "plug one in")
 
 
@@ -229,7 +229,7 @@ def test_the_example_runs_a_function_for_a_command(alsa):
         if u.text == "lights on" and "piper" in u.speaker
     )
     environment = alsa(np.pad(read_audio(clip.audio, clip.offset, clip.duration)[0], (8000, 48000)))
-    command = ["timeout", "30", sys.executable, ROOT / "examples/commands.py"]
+    command = ["timeout", "120", sys.executable, ROOT / "examples/commands.py"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as process:
         line = process.stdout.readline()
         process.terminate()

@@ -219,10 +219,16 @@ class FakeQuant(keras.layers.Layer):
         def fitted() -> tuple[tf.Tensor, ...]:
             """A batch that only builds the model, such as zeros, must not have the last word."""
             fit = ranges.best_fit(x, self.bits, self.narrow, self.per_channel)
-            anything = tf.reduce_any(x != 0)
-            low, high = (tf.where(anything, *pair) for pair in zip(fit, as_it_is(), strict=False))
             final = ranges.varies(x) & (typical() if typical else True)
-            return low, high, tf.cast(final, tf.float32)
+            first = self.mode is Mode.CALIBRATE or tf.equal(self.calibrated.value, 0)
+            stored = tf.reduce_any(x != 0) & (final | first)
+            low, high = (tf.where(stored, *pair) for pair in zip(fit, as_it_is(), strict=False))
+            # `calibrated` is 0 at first, -1 while the range is only a stand-in, and then 1.
+            return (
+                low,
+                high,
+                tf.where(final, 1.0, -tf.cast(stored | tf.logical_not(first), tf.float32)),
+            )
 
         if self.mode is Mode.CALIBRATE and not self.pinned:
             self.set_range(*fitted()[:2])

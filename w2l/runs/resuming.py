@@ -1,6 +1,7 @@
 """Where a run goes on from. A folder that holds anything of worth is never started over."""
 
 import logging
+import os
 import shutil
 
 from w2l.config import RunConfig
@@ -19,6 +20,8 @@ def resume_point(folder: RunFolder, config: RunConfig) -> Checkpoint | None:
         _check_nothing_would_be_lost(folder)
         return None
     folder.check_same_settings(config)
+    if checkpoint.step < config.train.steps:
+        _check_it_can_be_added_to(folder)
     if checkpoint.quantized and config.train.float_steps > folder.read_setup()[0].train.float_steps:
         if not folder.warm_up.exists():
             raise InputError(
@@ -33,6 +36,14 @@ def resume_point(folder: RunFolder, config: RunConfig) -> Checkpoint | None:
         if folder.best.exists():
             folder.read_checkpoint(folder.best)
     return checkpoint
+
+
+def _check_it_can_be_added_to(folder: RunFolder) -> None:
+    if folder.ranges_csv.exists():
+        read_bytes(folder.ranges_csv)
+    for place in (folder.path, folder.checkpoints, folder.tensorboard):
+        if place.exists() and not os.access(place, os.W_OK | os.X_OK):
+            raise InputError(f"{place}: cannot be written to; restore its permissions")
 
 
 def _check_nothing_would_be_lost(folder: RunFolder) -> None:

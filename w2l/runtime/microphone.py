@@ -2,6 +2,7 @@
 
 import logging
 import queue
+import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -48,7 +49,7 @@ class Microphone:
                 f"cannot open the microphone ({cause}); use --device with {names}"
             ) from None
 
-    def _take(self, samples: Any, frames: int, time: Any, status: Any) -> None:
+    def _take(self, samples: Any, frames: int, clock: Any, status: Any) -> None:
         try:
             self._blocks.put_nowait(samples[:, 0].copy())
             self._lost |= status.input_overflow
@@ -57,6 +58,7 @@ class Microphone:
 
     def blocks(self) -> Iterator[Samples]:
         """Until `stop` is called, and what was recorded by then is used up."""
+        quiet_until = 0.0
         while not (self._stopped and self._blocks.empty()):
             if self._stopped:
                 self._input.stop()
@@ -66,8 +68,8 @@ class Microphone:
                 raise InputError(
                     f"{self.name} has stopped sending audio; plug it in again"
                 ) from None
-            if self._lost:
-                self._lost = False
+            if self._lost and time.monotonic() > quiet_until:
+                self._lost, quiet_until = False, time.monotonic() + 60
                 log.warning("some audio was lost, since this program fell behind the microphone")
 
     def stop(self) -> None:
