@@ -202,7 +202,7 @@ def test_listen_hears_an_alsa_device(alsa):
     command = [*LISTEN[:-1], "english", "--lm", "english"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as process:
         try:
-            assert "quick brown fox" in process.stdout.readline()
+            assert "fox jumps over the lazy dog" in process.stdout.readline()
             process.terminate()
             assert process.wait(60) == 0
         finally:
