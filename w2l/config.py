@@ -220,7 +220,7 @@ class TrainConfig:
     weight_decay: Annotated[float, Between(0, 10)]
     batch_seconds: Annotated[float, Between(0.1, 1e5)]  # padding included, over all devices
     buckets: Annotated[int, Between(1, 64)]  # batch shapes; XLA compiles each one
-    xla: bool
+    xla: bool  # compile the step, or on a CPU with depthwise layers the parts that gain by it
     strategy: Literal["single", "mirrored", "multi_worker"]
     log_every: Count  # steps between rows of ranges.csv and TensorBoard
     eval_every: Count  # steps between scores on the dev set

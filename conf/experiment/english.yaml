@@ -21,7 +21,6 @@ train:
   weight_decay: 0
   keep_start: 0.5  # on the dev speakers, halfway reads better than either end
   buckets: 1
-  xla: false  # XLA's depthwise convolution is several times slower on a CPU
   checkpoint_every: 100
   augment:
     speeds: []

@@ -9,7 +9,6 @@ train:
   learning_rate: 0.0005
   quant_learning_rate: 0.00002
   weight_decay: 0
-  xla: false  # XLA's depthwise convolution is several times slower on a CPU
   log_every: 10
   eval_every: 100
   checkpoint_every: 100

@@ -11,12 +11,27 @@ import tensorflow as tf
 from w2l.config import BlockConfig, ModelConfig
 from w2l.model.batch_norm import BatchNorm
 from w2l.model.quantizers import Quantizers
-from w2l.quant import FakeQuant, QuantAdd, QuantConv1D
+from w2l.quant import FakeQuant, QuantAdd, QuantConv1D, with_gradient
+
+
+def with_silence(x: tf.Tensor, before: int, after: int = 0) -> tf.Tensor:
+    return tf.pad(x, [[0, 0]] * (x.shape.rank - 2) + [[before, after], [0, 0]])
 
 
 def with_silent_past(x: tf.Tensor, frames: int) -> tf.Tensor:
     """An utterance starts from zeros. A streaming file has the previous chunk's frames there."""
-    return tf.pad(x, [[0, 0]] * (x.shape.rank - 2) + [[frames, 0], [0, 0]]) if frames else x
+    return with_silence(x, frames) if frames else x
+
+
+def shortcut(x: tf.Tensor, frames: tf.Tensor, config: BlockConfig) -> tf.Tensor:
+    """`x` delayed, which lets the branch see that far ahead of it. `frames` is `x` with its past."""
+    start, delay = config.reach - config.delay, config.delay
+    # TensorFlow's own gradient for a slice is ten times slower than this padding.
+    delayed = with_gradient(
+        lambda frames: frames[..., start:-delay, :],
+        lambda upstream, _: with_silence(upstream, start, delay),
+    )
+    return delayed(frames) if delay else x
 
 
 class Block(keras.layers.Layer):
@@ -74,16 +89,13 @@ class Block(keras.layers.Layer):
         self.output_quant = (self.add or self.conv).output_quant
 
     def call(self, x: tf.Tensor, valid: tf.Tensor | None = None) -> tf.Tensor:
-        reach, delay = self.config.reach, self.config.delay
-        frames = with_silent_past(x, reach)
+        frames = with_silent_past(x, self.config.reach)
         y = self.depthwise(frames, valid=valid) if self.depthwise else frames
         y = self.conv(y, valid=valid)
         if self.norm:
             y = self.norm(y, valid=valid)
         if self.add:
-            # Delaying the shortcut lets the branch see that many frames ahead of it.
-            shortcut = frames[..., reach - delay : -delay, :] if delay else x
-            return self.add([shortcut, y], valid=valid)
+            return self.add([shortcut(x, frames, self.config), y], valid=valid)
         return tf.nn.relu(y) if self.norm else y
 
 
@@ -137,14 +149,12 @@ class ExpandingBlock(keras.layers.Layer):
         self.norm = BatchNorm(gain=0.5, name=f"{name}_norm") if batch_norm else None
 
     def call(self, x: tf.Tensor, valid: tf.Tensor | None = None) -> tf.Tensor:
-        reach, delay = self.config.reach, self.config.delay
-        frames = with_silent_past(x, reach)
+        frames = with_silent_past(x, self.config.reach)
         y = self.depthwise(frames, valid=valid)
         y = self.conv(self.expand(y, valid=valid), valid=valid)
         if self.norm:
             y = self.norm(y, valid=valid)
-        shortcut = frames[..., reach - delay : -delay, :] if delay else x
-        return self.add([shortcut, y], valid=valid)
+        return self.add([shortcut(x, frames, self.config), y], valid=valid)
 
 
 class Wav2Letter(keras.Model):

@@ -10,8 +10,26 @@ import tensorflow as tf
 
 from w2l.graph.records import Op, Tensor
 from w2l.quant.fake_quant_layer import FakeQuant
+from w2l.quant.fusing import fusable
 from w2l.quant.grid import Grid
 from w2l.quant.layers import Position, QuantLayer, Shape
+
+
+@fusable
+def _fixed_point_sum(inputs: list[tf.Tensor], scales: list[tf.Tensor], output: Grid) -> tf.Tensor:
+    """XNNPACK's ADD: multipliers of up to 21 bits, then a right shift that rounds halves up."""
+    ratios = tf.stack(scales) / output.scale
+    exponent = tf.bitwise.right_shift(tf.bitcast(tf.reduce_max(ratios), tf.int32), 23) - 127
+    shift = tf.clip_by_value(20 - exponent, 1, 30)
+    one = tf.bitwise.left_shift(1, shift)
+    multipliers = tf.cast(tf.round(ratios * tf.cast(one, tf.float32)), tf.int32)
+    total = 0
+    for index, x in enumerate(inputs):
+        total += tf.cast(tf.round(x / scales[index]), tf.int32) * multipliers[index]
+    nearest = tf.cast(tf.bitwise.right_shift(total + one // 2, shift), tf.float32)
+    # The range's gradient needs the rounding error, so keep it, but short of a tie.
+    unrounded = tf.cast(total, tf.float32) / tf.cast(one, tf.float32)
+    return nearest + tf.clip_by_value(unrounded - nearest, -0.499, 0.499)
 
 
 @keras.saving.register_keras_serializable("w2l")
@@ -30,21 +48,8 @@ class QuantAdd(QuantLayer):
 
     def forward(self, inputs: Sequence[tf.Tensor]) -> tuple[tf.Tensor, Position | None]:
         left, right = inputs
-        position = functools.partial(self._fixed_point_sum, inputs)
-        return left + right, position if self.is_integer() else None
-
-    def _fixed_point_sum(self, inputs: Sequence[tf.Tensor], output: Grid) -> tf.Tensor:
-        """XNNPACK's ADD: multipliers of up to 21 bits, then a right shift that rounds halves up."""
-        scales = tf.stack([quant.grid.scale for quant in self.input_quants])
-        ratios = scales / output.scale
-        exponent = tf.bitwise.right_shift(tf.bitcast(tf.reduce_max(ratios), tf.int32), 23) - 127
-        shift = tf.clip_by_value(20 - exponent, 1, 30)
-        one = tf.bitwise.left_shift(1, shift)
-        multipliers = tf.cast(tf.round(ratios * tf.cast(one, tf.float32)), tf.int32)
-        total = one // 2
-        for index, x in enumerate(inputs):
-            total += tf.cast(tf.round(x / scales[index]), tf.int32) * multipliers[index]
-        return tf.cast(tf.bitwise.right_shift(total, shift), tf.float32)
+        scales = [quant.grid.scale for quant in self.input_quants] if self.is_integer() else None
+        return left + right, scales and functools.partial(_fixed_point_sum, [left, right], scales)
 
     def lower(self, inputs: Sequence[Tensor]) -> list[Op]:
         left, right = inputs

@@ -198,13 +198,10 @@ class FakeQuant(keras.layers.Layer):
         if self.mode is Mode.EXPORT:
             return self.stock_op(x)
 
-        # Zero is on every grid, so zeroed padding adds no error and no extreme.
-        real = tf.stop_gradient(x if valid is None else tf.where(valid[..., None], x, 0.0))
-        self._follow_data(real, training, typical)
+        self._follow_data(ranges.unpadded(tf.stop_gradient(x), valid), training, typical)
         grid = self.grid
         if training and self.trainable and self.rule == "learned" and self.local_weight:
-            sample = real[..., :: self.sample_every, :] if self.sample_every > 1 else real
-            self.add_loss(self.local_weight * ranges.local_term(sample, grid))
+            self.add_loss(self.local_weight * ranges.local_term(x, grid, valid, self.sample_every))
         y = snap(x, grid, position and position(grid), rounding_gradient=self.rule == "learned")
         if self.observer:
             self.observer(x, y, valid)

@@ -1,9 +1,11 @@
 """The integer grid that a range defines, and fake quantization onto it."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import tensorflow as tf
 
+from w2l.quant.fusing import fusable
 from w2l.quant.gradients import with_gradient
 
 MIN_WIDTH = 1e-5  # keeps the step above zero for a constant or all-zero tensor
@@ -30,6 +32,15 @@ class Grid:
     def clamp(self, steps: tf.Tensor) -> tf.Tensor:
         lowest, highest = self.first_code - self.zero_point, self.last_code - self.zero_point
         return tf.minimum(tf.maximum(steps, lowest), highest)
+
+    # These two let a grid be an argument of a `tf.function`.
+    def __tf_flatten__(self) -> tuple[tuple[int, int], tuple[tf.Tensor, ...]]:
+        tensors = self.low, self.high, self.scale, self.zero_point
+        return (self.first_code, self.last_code), tensors
+
+    @classmethod
+    def __tf_unflatten__(cls, codes: Any, tensors: Any) -> "Grid":
+        return cls(*tensors, *codes)
 
 
 def make_grid(
@@ -74,11 +85,17 @@ def snap(
     """
     at = tf.stop_gradient(grid.position(x) if position is None else position)
     return with_gradient(
-        lambda *_: grid.clamp(tf.round(at)) * grid.scale,
+        lambda *_: _nearest_value(at, grid),
         lambda upstream, *_: snap_gradients(upstream, at, grid, rounding_gradient),
     )(x, grid.low, grid.high)
 
 
+@fusable
+def _nearest_value(at: tf.Tensor, grid: Grid) -> tf.Tensor:
+    return grid.clamp(tf.round(at)) * grid.scale
+
+
+@fusable
 def snap_gradients(
     upstream: tf.Tensor, at: tf.Tensor, grid: Grid, rounding_gradient: bool = True
 ) -> list[tf.Tensor]:
@@ -87,17 +104,17 @@ def snap_gradients(
     steps = grid.clamp(nearest)
     below, above = nearest < steps, nearest > steps
     # A clipped element sits on an end of the range, and moves with it.
-    to_low, to_high = tf.where(below, upstream, 0.0), tf.where(above, upstream, 0.0)
-    to_x = tf.where(below | above, 0.0, upstream)
+    by_low, by_high = tf.cast(below, tf.float32), tf.cast(above, tf.float32)
     if rounding_gradient:
         # A wider range means a larger step, which magnifies each element's rounding error.
         # What a clipped element rounds is the end of the range.
         rounded = tf.where(
             below, grid.position(grid.low), tf.where(above, grid.position(grid.high), at)
         )
-        to_width = upstream * (steps - rounded) / (grid.last_code - grid.first_code)
-        to_low, to_high = to_low - to_width, to_high + to_width
-    return [to_x, sum_like(to_low, grid.low), sum_like(to_high, grid.high)]
+        by_width = (steps - rounded) * (1 / (grid.last_code - grid.first_code))
+        by_low, by_high = by_low - by_width, by_high + by_width
+    to_x = tf.where(below | above, 0.0, upstream)
+    return [to_x, sum_like(upstream * by_low, grid.low), sum_like(upstream * by_high, grid.high)]
 
 
 def sum_like(values: tf.Tensor, end: tf.Tensor) -> tf.Tensor:
@@ -121,4 +138,9 @@ def fake_quant(
 
 def to_steps(x: tf.Tensor, scale: tf.Tensor) -> tf.Tensor:
     """The whole number of steps in `x`, held in float32, with a straight-through gradient."""
-    return with_gradient(lambda x: tf.round(x / scale), lambda upstream, _: upstream / scale)(x)
+    return with_gradient(lambda x: _whole(x, scale), lambda upstream, _: upstream * (1 / scale))(x)
+
+
+@fusable
+def _whole(x: tf.Tensor, scale: tf.Tensor) -> tf.Tensor:
+    return tf.round(x / scale)

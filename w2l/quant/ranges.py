@@ -2,6 +2,7 @@
 
 import tensorflow as tf
 
+from w2l.quant.fusing import fusable
 from w2l.quant.gradients import with_gradient
 from w2l.quant.grid import Grid, make_grid, snap_gradients, sum_like
 
@@ -15,6 +16,11 @@ def extremes(x: tf.Tensor, per_channel: bool) -> tuple[tf.Tensor, tf.Tensor]:
         reach = tf.reduce_max(tf.abs(tf.reshape(x, [-1, x.shape[-1]])), axis=0)
         return -reach, reach
     return tf.minimum(tf.reduce_min(x), 0.0), tf.maximum(tf.reduce_max(x), 0.0)
+
+
+def unpadded(x: tf.Tensor, valid: tf.Tensor | None) -> tf.Tensor:
+    """Zero is on every grid, so zeroed padding adds no error and no extreme."""
+    return x if valid is None else tf.where(valid[..., None], x, 0.0)
 
 
 def varies(x: tf.Tensor) -> tf.Tensor:
@@ -32,31 +38,45 @@ def best_fit(
     low, high = extremes(x, per_channel)
     factors = SHRINK ** tf.range(CANDIDATES, dtype=tf.float32)
 
+    tried = tf.reshape(factors, [-1] + [1] * per_channel)
+    grids = make_grid(low * tried, high * tried, bits, narrow)
+
     @tf.autograph.experimental.do_not_convert
-    def error_at(factor: tf.Tensor) -> tf.Tensor:
-        grid = make_grid(low * factor, high * factor, bits, narrow)
+    def error_on(grid: Grid) -> tf.Tensor:
         error = grid.clamp(tf.round(grid.position(x))) * grid.scale - x
         return sum_like(counts * tf.square(error), low)
 
-    errors = tf.map_fn(error_at, factors, parallel_iterations=1)
+    errors = tf.map_fn(error_on, grids, parallel_iterations=1, fn_output_signature=tf.float32)
     best = tf.gather(factors, tf.argmin(errors, axis=0))
     return low * best, high * best
 
 
-def local_term(x: tf.Tensor, grid: Grid) -> tf.Tensor:
+def local_term(
+    x: tf.Tensor, grid: Grid, valid: tf.Tensor | None = None, every: int = 1
+) -> tf.Tensor:
     """A loss of value zero, whose gradient is that of log(squared error), for the range alone.
 
     A bad range can flatten the network's output, and with it the task's gradient. This term needs
     nothing from the other layers, and the log makes its pull the same for tensors of any size.
+    It reads one frame in `every`, and none that `valid` marks as padding.
     """
-    at = grid.position(tf.stop_gradient(x))
-    error = grid.clamp(tf.round(at)) - at  # in steps
-    total = sum_over_replicas(sum_like(tf.square(error), grid.low))
-    pull = 2 / (grid.scale * (total + 1e-3))  # a tensor that lies on the grid has no error at all
-    gradients = [pull * gradient for gradient in snap_gradients(error, at, grid)[1:]]
+    squared, *gradients = _squared_error(tf.stop_gradient(x), grid, valid, every)
+    # A tensor that lies on the grid has no error at all.
+    pull = 2 / (grid.scale * (sum_over_replicas(squared) + 1e-3))
     return with_gradient(
-        lambda *_: tf.zeros([]), lambda upstream, *_: [upstream * g for g in gradients]
+        lambda *_: tf.zeros([]), lambda upstream, *_: [upstream * pull * g for g in gradients]
     )(grid.low, grid.high)
+
+
+@fusable
+def _squared_error(
+    x: tf.Tensor, grid: Grid, valid: tf.Tensor | None, every: int
+) -> list[tf.Tensor]:
+    """In steps, with the error's pull on the min and on the max."""
+    real = unpadded(x, valid)
+    at = grid.position(real[..., ::every, :] if every > 1 else real)
+    error = grid.clamp(tf.round(at)) - at
+    return [sum_like(tf.square(error), grid.low), *snap_gradients(error, at, grid)[1:]]
 
 
 def sum_over_replicas(value: tf.Tensor) -> tf.Tensor:

@@ -22,6 +22,7 @@ from w2l.training.augment import Augmenter, Rng, stretch
 from w2l.training.dataset import Dataset, EnergyStore, Example
 
 WORTH_A_BUCKET = 0.4  # the share of an epoch that one more shape, and its compiling, must save
+MOST_LETTERS_A_SECOND = 25
 JOIN_TRIES = 6
 NON_SPEECH_SECONDS = 2  # at most
 HEADROOM = 1.1  # lets the longest clip of a bucket be slowed down
@@ -226,7 +227,10 @@ def evaluation_batches(
 def _pad(rows: Sequence[tuple[Frames, str]], room: int, blueprint: Blueprint) -> Batch:
     alphabet, flush = Alphabet(blueprint.alphabet), blueprint.model.look_ahead
     features = np.zeros((len(rows), room + flush, blueprint.front_end.size), np.float32)
-    labels = np.full((len(rows), max(len(text) for _, text in rows)), -1, np.int32)
+    # XLA compiles each shape, so the width is a multiple of more letters than speech has.
+    letters = int(room * blueprint.front_end.frame_seconds * MOST_LETTERS_A_SECOND) + 1
+    width = -(-max(len(text) for _, text in rows) // letters) * letters
+    labels = np.full((len(rows), max(width, letters)), -1, np.int32)
     for row, (frames, text) in enumerate(rows):
         features[row, : len(frames)] = frames
         labels[row, : len(text)] = alphabet.encode(text)

@@ -10,11 +10,14 @@ import tensorflow as tf
 from w2l.config import RunConfig
 from w2l.model.stock import SpeechModel
 from w2l.model.weights import for_any_shape
+from w2l.quant.control import find_layers
+from w2l.quant.fusing import fusing
 from w2l.quant.optimizer import is_range
 from w2l.quant.ranges import sum_over_replicas
+from w2l.quant.weighted import WeightedLayer
 from w2l.runs.models import named_variables
 from w2l.training.batches import Batch
-from w2l.training.losses import ctc_loss, distillation_loss, output_frames
+from w2l.training.losses import compilable_ctc_loss, ctc_loss, distillation_loss, output_frames
 
 _graph = functools.partial(tf.function, autograph=False)  # no Python here branches on a tensor
 
@@ -48,10 +51,14 @@ class Learner:
         }
         optimizer.build(list(self._trained.values()))
 
-        # XLA compiles the network and the update, but has no CTC kernel and no CPU collectives.
-        xla = config.train.xla and self._strategy.num_replicas_in_sync == 1
-        self._forward = _graph(self._network, jit_compile=True) if xla else self._network
-        self._apply = _graph(self._apply_everywhere, jit_compile=xla)
+        # XLA has no collectives on a CPU, and its depthwise convolution is ten times slower there.
+        on_gpu, alone = tf.config.list_physical_devices("GPU"), self._strategy.num_replicas_in_sync == 1
+        depthwise = any(getattr(x, "depthwise", False) for x in find_layers(model, WeightedLayer))
+        self._compile_all = config.train.xla and alone and bool(on_gpu or not depthwise)
+        self._compile_parts = config.train.xla and not self._compile_all
+        in_xla = self._compile_all or (self._compile_parts and on_gpu)
+        self._ctc = compilable_ctc_loss if in_xla else ctc_loss
+        self._apply = _graph(self._apply_everywhere, jit_compile=config.train.xla and alone)
         self._compute: Any = None
         self.infer = for_any_shape(model)
 
@@ -67,7 +74,9 @@ class Learner:
     def update(self, batch: Batch, spec: Batch) -> Update:
         """One step on a distributed batch. A non-finite one leaves every variable as it was."""
         if self._compute is None:
-            self._compute = _graph(self._compute_everywhere, input_signature=[spec])
+            self._compute = _graph(
+                self._compute_everywhere, input_signature=[spec], jit_compile=self._compile_all
+            )
         loss, finite, gradients, statistics = self._compute(batch)
         if finite:
             self._apply(gradients)
@@ -78,24 +87,24 @@ class Learner:
         ranges = {name: gradient for name, gradient in named if is_range(self._trained[name])}
         return Update(float(loss), bool(finite), ranges)
 
-    def _network(self, features: tf.Tensor, valid: tf.Tensor) -> tuple[tf.Tensor, ...]:
-        logits = self.model(features, training=True, valid=valid)
-        local_terms = tf.reduce_sum(self.model.losses or [0.0])
-        teacher = tf.stop_gradient(self._teacher(features)) if self._teacher else tf.zeros([])
-        return logits, local_terms, teacher
-
     def _gradients(self, batch: Batch) -> tuple[tf.Tensor, list[tf.Tensor]]:
+        with fusing(self._compile_parts):
+            return self._loss_and_gradients(batch)
+
+    def _loss_and_gradients(self, batch: Batch) -> tuple[tf.Tensor, list[tf.Tensor]]:
         letters = sum_over_replicas(tf.reduce_sum(tf.cast(batch.labels >= 0, tf.float32)))
         with tf.GradientTape() as tape:
-            logits, local_terms, teacher = self._forward(batch.features, batch.valid)
-            objective = loss = ctc_loss(logits, batch, self.model.config) / letters
+            logits = self.model(batch.features, training=True, valid=batch.valid)
+            objective = loss = self._ctc(logits, batch, self.model.config) / letters
             if self._teacher:
+                with tape.stop_recording():
+                    teacher = self._teacher(batch.features)
                 frames = output_frames(batch.frames, self.model.config)
                 valid = tf.sequence_mask(frames, tf.shape(logits)[1])
                 objective += self._distill * (
                     distillation_loss(logits, teacher, valid) / letters - loss
                 )
-            objective += local_terms
+            objective += tf.reduce_sum(self.model.losses or [0.0])  # the local terms
         return loss, tape.gradient(objective, list(self._trained.values()))
 
     def _compute_everywhere(self, batch: Batch) -> tuple[Any, ...]:

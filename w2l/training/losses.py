@@ -5,6 +5,7 @@ from typing import Any
 import tensorflow as tf
 
 from w2l.config import ModelConfig, StockModel
+from w2l.training import ctc
 from w2l.training.batches import Batch
 
 
@@ -28,6 +29,19 @@ def ctc_loss(logits: tf.Tensor, batch: Batch, model: ModelConfig | StockModel) -
     frames = output_frames(batch.frames, model) - delay
     losses = tf.compat.v1.nn.ctc_loss(labels, logits[:, delay:], frames, time_major=False)
     return tf.reduce_sum(losses) - tf.reduce_sum(blanks)
+
+
+def compilable_ctc_loss(
+    logits: tf.Tensor, batch: Batch, model: ModelConfig | StockModel
+) -> tf.Tensor:
+    """`ctc_loss` for XLA and for GPUs. XLA compiles each shape anew, so scoring keeps the other."""
+    frame, classes = tf.range(tf.shape(logits)[1])[:, None], logits.shape[-1]
+    is_blank = tf.range(classes) == classes - 1
+    # Padding is blank for certain, so every row can run to the last frame.
+    inside = frame < output_frames(batch.frames, model)[:, None, None]
+    allowed = is_blank | (inside & (frame >= model.look_ahead // model.stride))
+    log_probs = tf.where(allowed, tf.where(inside, tf.nn.log_softmax(logits), 0.0), ctc.NEVER)
+    return tf.reduce_sum(ctc.text_losses(log_probs, batch.labels))
 
 
 def distillation_loss(logits: tf.Tensor, teacher: tf.Tensor, valid: tf.Tensor) -> tf.Tensor:
