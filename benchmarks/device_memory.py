@@ -1,4 +1,4 @@
-"""Time and peak memory of `w2l transcribe` in a fresh process: a clip, six minutes and an hour."""
+"""Time and peak memory of `w2l transcribe` in a fresh process, from one clip to an hour."""
 
 import itertools
 import statistics
@@ -11,7 +11,7 @@ from benchmarks.common import an4_split, arguments, w2l
 from w2l.cli.tables import print_table
 from w2l.runtime import read_audio
 
-REPEATS = 3
+REPEATS = 5
 
 
 def main() -> None:
@@ -25,14 +25,14 @@ def main() -> None:
                 source = itertools.cycle(paths)
                 while (missing := minutes * 60 * 16000 - file.tell()) > 0:
                     file.write(read_audio(next(source))[0][:missing])
-        passes = [[w2l("transcribe", "an4", f) for f in files.values()] for _ in range(REPEATS)]
-    medians = [
-        (statistics.median(u.seconds for u in runs), statistics.median(u.megabytes for u in runs))
-        for runs in zip(*passes, strict=True)
-    ]
-    rows = [[name, f"{s:.2f}", f"{mb:.0f}"] for name, (s, mb) in zip(files, medians, strict=True)]
-    ratios = [f"{long / short:.2f}x" for short, long in zip(*medians[1:], strict=True)]
-    print_table(["audio", "seconds", "peak MB"], [*rows, ["1 hour over 6 minutes", *ratios]])
+        commands = {f"an4, {name}": ("an4", file) for name, file in files.items()}
+        commands["english --lm english, one clip"] = ("english", "--lm", "english", paths[0])
+        passes = [[w2l("transcribe", *each) for each in commands.values()] for _ in range(REPEATS)]
+    rows = []
+    for name, runs in zip(commands, zip(*passes, strict=True), strict=True):
+        seconds = statistics.median(usage.seconds for usage in runs)
+        rows.append([name, f"{seconds:.2f}", f"{max(usage.megabytes for usage in runs):.0f}"])
+    print_table(["model and audio", "seconds", "peak MB"], rows)
 
 
 if __name__ == "__main__":

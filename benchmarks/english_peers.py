@@ -61,7 +61,7 @@ def whisper(python: str) -> System:
 
 def main() -> None:
     parser = english_arguments(__doc__)
-    parser.add_argument("--whisper", metavar="PYTHON", help="one with torch and transformers")
+    parser.add_argument("--whisper", metavar="PYTHON", help="one with w2l's whisper extra")
     parser.add_argument("--beside", nargs="*", default=[], help="other files, to run greedily")
     options = parser.parse_args()
     systems = {

@@ -6,7 +6,9 @@ PYTHON ?= ../.venv/bin/python
 BUILD ?= build
 CFLAGS ?= -O3
 STRICT := -std=c99 -Wall -Wextra -Wshadow -Wconversion -Wpedantic -Werror -Iinclude -Ilinux
-SANITIZE := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all
+# w2l-c runs where it is built, and gives Python's input codes. In double, any order of sums does.
+PROGRAM_FLAGS ?= -DW2L_DOUBLE -march=native -fassociative-math -fno-signed-zeros -fno-trapping-math
+SANITIZE := -DW2L_DOUBLE -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all
 CORTEX_M4 := -mcpu=cortex-m4 -mthumb -mfloat-abi=hard -mfpu=fpv4-sp-d16 -O2 -ffunction-sections -fdata-sections
 
 LIBRARY := $(wildcard src/*.c)
@@ -32,8 +34,8 @@ $(BUILD)/litert.flags: litert_flags.py $(wildcard ../.venv/.ready) | $(BUILD)
 	@command -v $(PYTHON) >/dev/null || { echo "error: $(PYTHON) is missing; run make setup first" >&2; exit 1; }
 	$(PYTHON) litert_flags.py $@
 
-$(BUILD)/w2l-c: $(PROGRAM) $(BUILD)/libw2l.a $(BUILD)/litert.flags $(HEADERS)
-	$(CC) $(STRICT) $(CFLAGS) $(PROGRAM) $(BUILD)/libw2l.a @$(BUILD)/litert.flags -lm -o $@
+$(BUILD)/w2l-c: $(PROGRAM) $(LIBRARY) $(BUILD)/litert.flags $(HEADERS)
+	$(CC) $(STRICT) $(CFLAGS) $(PROGRAM_FLAGS) $(PROGRAM) $(LIBRARY) @$(BUILD)/litert.flags -lm -o $@
 
 $(BUILD)/w2l-c-checked: $(PROGRAM) $(LIBRARY) $(BUILD)/litert.flags $(HEADERS)
 	$(CC) $(STRICT) $(SANITIZE) $(PROGRAM) $(LIBRARY) @$(BUILD)/litert.flags -lm -o $@

@@ -1,6 +1,6 @@
 """Synthesise the demo corpus: spoken commands and digit strings in many voices.
 
-Needs espeak-ng and opusenc on PATH, and `pip install piper-tts huggingface_hub soundfile soxr`.
+Needs espeak-ng and opusenc on PATH, and `pip install '.[voices]'`.
 Piper samples its own noise, so a second run gives the same sentences but not the same bytes.
 """
 

@@ -1,57 +1,21 @@
 """Compare the range rules at each bit width, and TensorFlow's own tools at 8 bits. It resumes."""
 
 import functools
-import json
 import sys
 import tempfile
-from collections.abc import Callable, Sequence
-from dataclasses import asdict
-from pathlib import Path
 
 from benchmarks.common import an4_overrides, arguments
 from benchmarks.study import peers, report
-from benchmarks.study.material import SETTINGS, Material, Result
+from benchmarks.study.material import SETTINGS, Material
+from benchmarks.study.results import RULES, Results, scheme
 from benchmarks.study.rules import Tuner
 from w2l.cli.console import run_command
 from w2l.cli.hydra_commands import compose
 from w2l.config import RunConfig
-from w2l.files import write_atomically
 from w2l.training.allocator import keep_freed_memory
 
-SEEDS = range(3)
-RULES = ("frozen", "ema", "clipped", "learned")  # "frozen" is not trained: calibration only
 RATES = {8: (3e-5, 3e-4), 4: (3e-4, 1e-3), 3: (3e-4, 1e-3, 3e-3), 2: (1e-3, 2e-3, 4e-3)}
 TOOLKIT_RATES = (1e-5, 1e-4, 1e-3)  # for Adam, where ours are for Muon
-
-Method = Callable[[float, int], Result]  # from a learning rate and a seed
-
-
-class Results:
-    """Every finished cell, kept in one file."""
-
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._cells = json.loads(path.read_text()) if path.exists() else {}
-
-    def tuned(self, name: str, make: Callable[[], Method], rates: Sequence[float]) -> report.Row:
-        """Every seed at the rate that gives the first seed its lowest dev WER."""
-        make = functools.cache(make)
-
-        def cell(rate: float, seed: int) -> Result:
-            key = f"{name}, rate {rate:g}, seed {seed}"
-            if key not in self._cells:
-                self._cells[key] = asdict(make()(rate, seed))
-                write_atomically(self._path, json.dumps(self._cells, indent=1))
-                print(f"{key}: dev WER {self._cells[key]['dev_wer']:.1%}", file=sys.stderr)
-            return Result(**self._cells[key])
-
-        best = min(rates, key=lambda rate: cell(rate, SEEDS[0]).dev_wer)
-        return report.Row(best, [cell(best, seed) for seed in SEEDS])
-
-
-def scheme(rule: str, bits: int) -> list[str]:
-    widths = [f"quant.weight_bits={bits}", f"quant.activation_bits={bits}"]
-    return [f"quant={'u8' if bits == 8 else 'low_bits'}", f"quant.rule={rule}", *widths]
 
 
 def main() -> int:

@@ -10,7 +10,7 @@ import numpy as np
 from benchmarks.common import load_clips
 from w2l.config import RunConfig
 from w2l.corpus.scoring import score
-from w2l.corpus.splitting import choose_splits
+from w2l.corpus.splitting import choose_splits, spread
 from w2l.model.weights import for_any_shape
 from w2l.quant import Mode
 from w2l.runs.folder import read_float_model
@@ -34,12 +34,16 @@ class Result:
 
 
 class Material:
-    def __init__(self, config: RunConfig, scratch: IO[bytes]) -> None:
+    def __init__(
+        self, config: RunConfig, scratch: IO[bytes], most: dict[str, int] | None = None
+    ) -> None:
+        """`most` limits the clips that are scored, by split."""
         self.config = config
         self.start = read_float_model(config.init_from or "an4")
         self.blueprint = blueprint = self.start.blueprint
         splits = choose_splits(config.data)
         self._dataset = prepare_data(config, splits, self.start, scratch)[0]
+        splits |= {name: spread(splits[name], count) for name, count in (most or {}).items()}
         dev, self._dev_texts = load_clips(splits["dev"])
         test, self._test_texts = load_clips(splits["test"])
         self.clips = [  # the dev set's features, then the test set's

@@ -12,6 +12,14 @@
 extern "C" {
 #endif
 
+/* The front end works in float32, which now and then puts an input one code from Python's. Define
+ * W2L_DOUBLE, for the library and for all that includes this file, to get Python's codes. */
+#ifdef W2L_DOUBLE
+typedef double w2l_real;
+#else
+typedef float w2l_real;
+#endif
+
 /* A tensor's code c stands for scale * (c - zero_point). */
 typedef struct {
     float scale;
@@ -26,13 +34,13 @@ typedef struct {
 /* The model file's metadata and grids. `w2l export export=micro` writes one as C source. */
 typedef struct {
     int sample_rate, hop, fft_size, window_length;
-    const float *window;
+    const w2l_real *window;
     int bands;
     const uint16_t *first_bins, *band_lengths;
-    const float *band_weights; /* band after band */
-    float floor;
+    const w2l_real *band_weights; /* band after band */
+    w2l_real floor;
     int cepstra; /* rows of dct, or 0 for log-mel */
-    const float *dct, *mean, *deviation;
+    const w2l_real *dct, *mean, *deviation;
 
     int stride, look_ahead, receptive_field;
     int chunk_frames;   /* input frames for each call of the network; a multiple of stride */

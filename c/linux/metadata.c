@@ -41,12 +41,12 @@ static int whole(cursor *c, const char *json, const char *key, int low, int high
     return (int)number(c, low, high);
 }
 
-static int list(cursor *c, float *values, int room, double low) {
+static int list(cursor *c, w2l_real *values, int room, double low) {
     int count = 0;
     expect(c, "[");
     do {
         if (count == room) c->at = NULL;
-        if (c->at) values[count++] = (float)number(c, low, 1e6);
+        if (c->at) values[count++] = (w2l_real)number(c, low, 1e6);
     } while (takes(c, ","));
     expect(c, "]");
     return count;
@@ -99,7 +99,7 @@ static void read_front_end(cursor *c, const char *json, w2l_tables *t) {
     m->window_length = list(c, t->window, m->fft_size, -1e6);
     m->hop = whole(c, json, "\"hop\":", 16, m->window_length);
     seek(c, json, "\"floor\":");
-    m->floor = (float)number(c, 1e-20, 1);
+    m->floor = (w2l_real)number(c, 1e-20, 1);
 
     int used = 0, bins = m->fft_size / 2 + 1;
     seek(c, json, "\"mel_bands\":[");

@@ -10,8 +10,8 @@ enum { MAX_FFT = 8192, MAX_BANDS = 256, MAX_CLASSES = 20001, MAX_STATES = 1024 }
 /* A model, and the tables that it points to. It is large, so keep it off the stack. */
 typedef struct {
     w2l_model model;
-    float window[MAX_FFT], band_weights[2 * MAX_FFT], dct[MAX_BANDS * MAX_BANDS];
-    float mean[MAX_BANDS], deviation[MAX_BANDS];
+    w2l_real window[MAX_FFT], band_weights[2 * MAX_FFT], dct[MAX_BANDS * MAX_BANDS];
+    w2l_real mean[MAX_BANDS], deviation[MAX_BANDS];
     uint16_t first_bins[MAX_BANDS], band_lengths[MAX_BANDS];
     char spellings[MAX_CLASSES][5];
     const char *letters[MAX_CLASSES];

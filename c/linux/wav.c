@@ -70,11 +70,13 @@ const char *w2l_wav_read(w2l_wav *wav, int16_t *samples, size_t *count) {
     size_t got = held + fread(bytes + held, 1, wanted > held ? wanted - held : 0, wav->file);
     wav->held_bytes = 0;
     *count = got / frame < *count ? got / frame : *count;
-    for (size_t i = 0; i < *count; i++) {
+    for (size_t i = 0, end = *count; i < end && wav->channels == 1; i++) /* the quick, usual case */
+        samples[i] = (int16_t)(bytes[2 * i] | bytes[2 * i + 1] << 8);
+    for (size_t i = 0; i < *count && wav->channels > 1; i++) {
         int sum = 0;
         for (size_t at = i * frame; at < (i + 1) * frame; at += 2)
             sum += (int16_t)(bytes[at] | bytes[at + 1] << 8);
-        samples[i] = (int16_t)(wav->channels == 1 ? sum : sum / wav->channels);
+        samples[i] = (int16_t)(sum / wav->channels);
     }
     if (wav->left < 0) return NULL;
     wav->left -= (int64_t)got;

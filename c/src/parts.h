@@ -19,9 +19,9 @@ static inline void *w2l_take(w2l_arena *arena, size_t bytes) {
 static inline int w2l_features(const w2l_model *m) { return m->cepstra ? m->cepstra : m->bands; }
 
 typedef struct {
-    float *cosine, *sine;    /* at span + k, of -pi k / span, for each stage's span */
-    float *real, *imaginary; /* half the FFT's size, and one more */
-    float *logs;
+    w2l_real *cosine, *sine;    /* at span + k, of -pi k / span, for each stage's span */
+    w2l_real *real, *imaginary; /* half the FFT's size, and one more */
+    w2l_real *logs;
     uint16_t *reversed;
 } w2l_front_end;
 

@@ -80,7 +80,7 @@ def _source(file: ModelFile, name: str) -> str:
         "mean": front_end.mean,
         "deviation": front_end.deviation,
     }
-    tables = {key: ("float", map(_float, values)) for key, values in floats.items()} | {
+    tables = {key: ("w2l_real", map(_float, values)) for key, values in floats.items()} | {
         "first_bins": ("uint16_t", (str(band.first_bin) for band in bands)),
         "band_lengths": ("uint16_t", (str(len(band.weights)) for band in bands)),
         "letters": ("char *const", map(_string, metadata.alphabet)),

@@ -24,7 +24,7 @@ def with_silent_past(x: tf.Tensor, frames: int) -> tf.Tensor:
 
 
 def shortcut(x: tf.Tensor, frames: tf.Tensor, config: BlockConfig) -> tf.Tensor:
-    """`x` delayed, which lets the branch see that far ahead of it. `frames` is `x` with its past."""
+    """`x` delayed, so that the branch sees that far ahead of it. `frames` is `x` with its past."""
     start, delay = config.reach - config.delay, config.delay
     # TensorFlow's own gradient for a slice is ten times slower than this padding.
     delayed = with_gradient(

@@ -21,7 +21,7 @@ LayerT = TypeVar("LayerT", bound=keras.layers.Layer)
 
 
 def find_layers(model: keras.layers.Layer, kind: type[LayerT]) -> list[LayerT]:
-    """Every layer of one kind at any depth, once each."""
+    """Every layer of one kind at any depth, once each. Keras has no public call for this."""
     return [layer for layer in model._flatten_layers() if isinstance(layer, kind)]
 
 

@@ -100,7 +100,9 @@ def _softmax(op: tf.Operation, inputs: list[Tensor], name: str) -> list[Op]:
 
 
 MOVES: dict[str, Move] = {
-    **dict.fromkeys(["Identity", "IdentityN", "EnsureShape", "Cast", "StopGradient"], lambda *_: []),
+    **dict.fromkeys(
+        ["Identity", "IdentityN", "EnsureShape", "Cast", "StopGradient"], lambda *_: []
+    ),
     **dict.fromkeys(["Reshape", "ExpandDims", "Squeeze"], _reshape),
     **dict.fromkeys(["Pad", "PadV2"], _pad),
     "StridedSlice": _slice,

@@ -39,17 +39,15 @@ class RelativeAdam(keras.optimizers.Optimizer):
             end.constraint = None
         self._widths = self.add_optimizer_variables(list(first.values()), "width")
         places = {key: place for place, key in enumerate(first)}
-        self._roles = [
-            (places[id(end.ends[0])], first[id(end.ends[0])] is end, end is end.ends[0])
-            for end in variables
-        ]
+        roles = [(end, places[id(end.ends[0])], first[id(end.ends[0])] is end) for end in variables]
+        self._role = roles.__getitem__  # behind a function, Keras does not take them for state
 
     def update_step(self, gradient: tf.Tensor, variable: tf.Variable, learning_rate: Any) -> None:
         index = self._get_variable_index(variable)
-        place, is_first, is_min = self._roles[index]
+        end, place, is_first = self._role(index)
+        low, high = end.ends
         mean, square, width = self._means[index], self._squares[index], self._widths[place]
         if is_first:
-            low, high = self._trainable_variables[index].ends
             self.assign(width, tf.maximum(high - low, MIN_WIDTH))
         self.assign_add(mean, (1 - self.BETA) * (gradient - mean))
         self.assign_add(square, (1 - self.BETA) * (tf.square(gradient) - square))
@@ -57,9 +55,9 @@ class RelativeAdam(keras.optimizers.Optimizer):
         # With equal betas the two bias corrections reduce to one, and |direction| <= 1.
         direction = mean / (tf.sqrt(square * (1 - self.BETA ** (step + 1))) + 1e-20)
         rate = learning_rate * tf.maximum(1 / (1 + tf.square(step / self.settle_steps)), 0.02)
-        moved = variable - self._trainable_variables[index].pace * rate * width * direction
+        moved = variable - end.pace * rate * width * direction
         # Each end stays on its own side of zero, so the two can never cross.
-        self.assign(variable, tf.minimum(moved, 0.0) if is_min else tf.maximum(moved, 0.0))
+        self.assign(variable, tf.minimum(moved, 0.0) if end is low else tf.maximum(moved, 0.0))
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"settle_steps": self.settle_steps}

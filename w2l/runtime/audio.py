@@ -76,7 +76,7 @@ class AudioFile:
         self.path, self._channel = Path(path), channel
         try:
             with ExitStack() as stack:
-                file = source or stack.enter_context(self.path.open("rb"))
+                file = stack.enter_context(source or self.path.open("rb"))
                 self._decoder = containers.open_decoder(file, stack)
                 check_sample_rate(self._decoder.samplerate)
                 if self._decoder.channels > MAX_CHANNELS:

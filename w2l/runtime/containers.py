@@ -35,7 +35,7 @@ class Decoder(soundfile.SoundFile):
 def open_decoder(file: IO[bytes], stack: ExitStack) -> Decoder:
     """Whatever it opens is closed with `stack`."""
     if not file.seekable():
-        file = _copy(file, stack)
+        file = stack.enter_context(spooled(file))
     if not (head := _read(file, 0, 4096)):
         raise InputError("the file is empty; record or copy it again")
     if is_ogg := head.startswith(b"OggS"):
@@ -67,15 +67,21 @@ def open_decoder(file: IO[bytes], stack: ExitStack) -> Decoder:
         endian = "BIG" if head[:4] in (b"RIFX", b".snd") else "LITTLE"
         layout = decoder.samplerate, decoder.channels, decoder.subtype, endian, "RAW"
         file.seek(start)
-        return stack.enter_context(Decoder(_copy(file, stack), "r", *layout))
+        return stack.enter_context(Decoder(stack.enter_context(spooled(file)), "r", *layout))
     return decoder
 
 
-def _copy(source: IO[bytes], stack: ExitStack) -> IO[bytes]:
-    copy = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+def spooled(source: IO[bytes], head: bytes = b"") -> IO[bytes]:
+    """`head` and the rest of `source` in a temporary file, since both libraries need to seek."""
+    copy = tempfile.TemporaryFile()  # noqa: SIM115
+    copy.write(head)
     shutil.copyfileobj(source, copy)
     copy.seek(0)
     return copy
+
+
+def find_mark(head: bytes) -> re.Match[bytes] | None:
+    return next(filter(None, (re.search(mark, head[:24], re.DOTALL) for mark in MARKS)), None)
 
 
 def _read(file: IO[bytes], start: int, size: int) -> bytes:
@@ -86,8 +92,7 @@ _joined: dict[tuple[Any, ...], bool] = {}  # a long recording is opened once for
 
 
 def _is_joined(file: IO[bytes], head: bytes) -> bool:
-    found = next(filter(None, (re.search(mark, head[:24], re.DOTALL) for mark in MARKS)), None)
-    status, step = os.fstat(file.fileno()), 2**20
+    found, status, step = find_mark(head), os.fstat(file.fileno()), 2**20
     key = (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, hash(head))
     if found and key not in _joined:
         parts = (_read(file, at, step + 32) for at in range(found.end(), status.st_size, step))
@@ -158,7 +163,7 @@ def _through_ffmpeg(
         command, stdout=converted, stderr=subprocess.PIPE, pass_fds=[file.fileno()]
     )
     if result.returncode or (result.stderr and damage_is_fatal):
-        if not converted.seek(0, os.SEEK_END) and not any(re.search(m, head) for m in MARKS):
+        if not converted.seek(0, os.SEEK_END) and not find_mark(head):
             raise InputError("not a known kind of audio file; convert it to WAV or FLAC")
         raise InputError("damaged, truncated or in an unsupported encoding; copy it again")
     converted.seek(0)

@@ -17,7 +17,7 @@ Value = Annotated[float, Between(-1e6, 1e6)]
 Weight = Annotated[float, Between(0, 1e6)]
 PerBand = Annotated[tuple[Value, ...], Between(1, 768)]
 
-FRAMES_PER_PASS = 32  # keeps the spectra in the CPU's cache
+FRAMES_PER_PASS = 64  # keeps the spectra in the CPU's cache
 LEAST_DEVIATION = 1e-3  # the deltas of digital silence are all zero, but for rounding
 
 

@@ -9,9 +9,8 @@ from w2l.runtime.decoding import Decoder, Spelling
 from w2l.runtime.features import Frames
 from w2l.runtime.settings import Pauses
 
-MARGIN = (
-    1.5  # a frame is speech if some letter's logit is above the blank's and the space's, less this
-)
+# A frame is speech if some letter's logit is above the blank's and the space's, less this.
+MARGIN = 1.5
 LEAD_IN = 4  # quiet frames before speech, in which a search may find a weak first letter
 
 
@@ -48,32 +47,34 @@ class Segmenter:
         speech = ((leaders != self._space) & (leaders != self._blank)).tolist()
         rows = np.concatenate([self._recent, logits, self._break])
         first = self._frame - len(self._recent)  # the number of the frame in row 0
-        chosen: list[int] = []  # rows for the decoder, which gets them all at once
+        chosen: list[int] = []  # frames for the decoder, with ~frame for a word break in its place
         for frame, is_speech in enumerate(speech, self._frame):
             self._quiet = quiet = 0 if is_speech else self._quiet + 1
-            if is_speech and self._decoder is None:
-                self._decoder, self._opened = self._make(), frame
             if self._decoder is None:
-                continue
+                if not is_speech:
+                    continue
+                self._decoder, self._opened = self._make(), frame
             if quiet <= self._word:
-                for number in range(max(self._given + 1, frame - LEAD_IN), frame + 1):
-                    self._numbers.append(number)
-                    chosen.append(-1 if quiet == self._word else number - first)
+                if self._given < frame - 1:
+                    chosen += range(max(self._given + 1, frame - LEAD_IN), frame)
+                chosen.append(frame if quiet < self._word else ~frame)
                 self._given = frame
             # Past its limit a segment ends between two words, or at twice the limit anywhere.
             laps = (frame - self._opened) // self._longest
-            too_long = laps > 1 or (laps and rows[frame - first].argmax() == self._space)
+            too_long = laps and (laps > 1 or rows[frame - first].argmax() == self._space)
             if quiet >= self._segment or too_long:
-                self._give(rows[chosen])
+                self._give(chosen, rows, first)
                 self.end_segment()
                 chosen = []
-        self._give(rows[chosen])
+        self._give(chosen, rows, first)
         self._frame += len(logits)
         self._recent = rows[-1 - LEAD_IN : -1].copy()
 
-    def _give(self, rows: Frames) -> None:
-        if self._decoder is not None and len(rows):
-            self._decoder.feed(rows)
+    def _give(self, chosen: list[int], rows: Frames, first: int) -> None:
+        if self._decoder is not None and chosen:
+            frames = np.array(chosen)
+            self._numbers += np.maximum(frames, ~frames).tolist()
+            self._decoder.feed(rows[np.where(frames < 0, -1, frames - first)])
 
     def open_words(self, final: bool = False) -> list[Spelling]:
         words = [] if self._decoder is None else self._decoder.words(final)

@@ -1,10 +1,10 @@
 """Audio from a pipe. 16-bit PCM, raw or after a WAV header, is read as it arrives."""
 
-import contextlib
 import io
 import itertools
 import re
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
 import numpy as np
@@ -21,36 +21,21 @@ TAGS = re.compile(rb"LIST|id3 |ID3|cue ")  # what may follow the samples of a WA
 FIX = "send 16-bit PCM, as `arecord -f S16_LE -r 16000` does"
 
 
-class _Rejoined(io.RawIOBase):
-    """A pipe with the bytes that were already taken from it back in front."""
-
-    def __init__(self, head: bytes, pipe: Any) -> None:
-        self._head, self._pipe = head, pipe
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        content = self._head[: len(buffer)] or self._pipe.read1(len(buffer))
-        buffer[: len(content)], self._head = content, self._head[len(content) :]
-        return len(content)
-
-
-def open_pipe(pipe: Any, sample_rate: int) -> "AudioFile | PcmReader":
+def open_pipe(pipe: Any, sample_rate: int) -> "AbstractContextManager[AudioFile | PcmReader]":
     """`sample_rate` applies to raw input. Any other format is read to its end, as a file is."""
     head = pipe.read(HEAD_BYTES)
-    marked = re.match(OTHER_STARTS, head) or any(re.search(m, head[:24]) for m in containers.MARKS)
+    marked = re.match(OTHER_STARTS, head) or containers.find_mark(head)
     # MP3 and AAC have no mark but eleven set bits, with which samples can start too.
     framed = re.match(rb"\xff[\xe0-\xff]", head) and _looks_compressed(head)
-    if _live_wav(head) or not (marked or framed):
-        return PcmReader(io.BufferedReader(_Rejoined(head, pipe)), sample_rate)
-    return AudioFile("standard input", io.BufferedReader(_Rejoined(head, pipe)))
+    if (marked or framed) and not _live_wav(head):
+        return AudioFile("standard input", containers.spooled(pipe, head))
+    return nullcontext(PcmReader(pipe, sample_rate, head))
 
 
 def _live_wav(head: bytes) -> tuple[int, int, int, int] | None:
     """The sample rate, the channels, where the samples start, and how many bytes are promised."""
     probe = io.BytesIO(head)
-    with contextlib.suppress(soundfile.LibsndfileError):
+    with suppress(soundfile.LibsndfileError):
         found = soundfile.SoundFile(probe) if head.startswith(b"RIFF") else None
         if found is not None and found.subtype == "PCM_16" and found.channels <= MAX_CHANNELS:
             start = probe.tell()
@@ -70,8 +55,8 @@ class PcmReader:
 
     stopped = False  # set it when the user ends the input, which then is not truncated
 
-    def __init__(self, pipe: Any, sample_rate: int) -> None:
-        self._pipe, head = pipe, pipe.read(HEAD_BYTES)
+    def __init__(self, pipe: Any, sample_rate: int, head: bytes = b"") -> None:
+        self._pipe, head = pipe, head or pipe.read(HEAD_BYTES)
         if not head:
             raise InputError(f"standard input is empty; {FIX}")
         layout = _live_wav(head) or (sample_rate, 1, 0, 0)
@@ -92,9 +77,3 @@ class PcmReader:
             yield to_mono_float(np.frombuffer(content[:whole], "<i2").reshape(-1, self._channels))
         if left > 1 and not self.stopped:
             raise InputError(f"standard input: {containers.TRUNCATED}")
-
-    def __enter__(self) -> "PcmReader":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        pass

@@ -42,7 +42,7 @@ def cpu_name() -> str:
 
 def count_delegated(runner: Runner) -> tuple[int, int]:
     """How many of the file's ops XNNPACK runs, and how many there are."""
-    nodes = runner.interpreter._get_ops_details()
+    nodes = runner.interpreter._get_ops_details()  # nothing public shows what was delegated
     ops = [node for node in nodes if node["op_name"] != "DELEGATE"]
     delegated = 0
     for delegate in nodes[len(ops) :]:

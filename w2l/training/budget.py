@@ -9,16 +9,18 @@ import tensorflow as tf
 from w2l.config import QuantConfig
 from w2l.errors import InputError
 from w2l.model.sizes import file_bytes
+from w2l.model.stock import SpeechModel
 from w2l.model.weights import for_any_shape
 from w2l.quant import FakeQuant, Mode, ranges
 from w2l.quant.control import find_layers
+from w2l.quant.rounding import round_kernels
 from w2l.quant.weighted import WeightedLayer
 from w2l.runs.archives import FloatModel
 from w2l.runs.models import model_with
 from w2l.training.batches import Batches
 from w2l.training.losses import distillation_loss
 
-PROBE_BATCHES = 2
+PROBE_BATCHES, ROUNDING_BATCHES = 2, 16
 
 log = logging.getLogger(__name__)
 
@@ -73,6 +75,16 @@ def fit(start: FloatModel | None, quant: QuantConfig, batches: Batches) -> Quant
         "Budget: %d of %d kernels get 4 bits, for at most %s bytes.", narrow, len(bits), f"{size:,}"
     )
     return dataclasses.replace(quant, bits=quant.bits | bits)
+
+
+def round_narrow_kernels(model: SpeechModel, batches: Batches) -> None:
+    """A few steps of training cannot find a good rounding, so start from one."""
+    narrow = [
+        layer
+        for layer in find_layers(model, WeightedLayer)
+        if layer.weight_quant.bits <= 4 and not getattr(layer, "depthwise", False)
+    ]
+    round_kernels(model, narrow, (batches.at(n).features for n in range(ROUNDING_BATCHES)))
 
 
 def _in_four_bits(kernel: np.ndarray) -> tf.Tensor:

@@ -33,7 +33,8 @@ def make_strategy(name: str) -> tf.distribute.Strategy:
 def describe(strategy: tf.distribute.Strategy) -> str:
     gpus, replicas = tf.config.list_physical_devices("GPU"), strategy.num_replicas_in_sync
     if not gpus:
-        return f"the CPU ({cores()} cores)" + (f", as {replicas} replicas" if replicas > 1 else "")
+        cpu = f"{cores()} CPU core{'s' * (cores() > 1)}"
+        return f"{cpu}, as {replicas} replicas" if replicas > 1 else cpu
     name = tf.config.experimental.get_device_details(gpus[0]).get("device_name", "GPU")
     return f"{replicas} x {name}"
 

@@ -52,7 +52,10 @@ class Learner:
         optimizer.build(list(self._trained.values()))
 
         # XLA has no collectives on a CPU, and its depthwise convolution is ten times slower there.
-        on_gpu, alone = tf.config.list_physical_devices("GPU"), self._strategy.num_replicas_in_sync == 1
+        on_gpu, alone = (
+            tf.config.list_physical_devices("GPU"),
+            self._strategy.num_replicas_in_sync == 1,
+        )
         depthwise = any(getattr(x, "depthwise", False) for x in find_layers(model, WeightedLayer))
         self._compile_all = config.train.xla and alone and bool(on_gpu or not depthwise)
         self._compile_parts = config.train.xla and not self._compile_all

@@ -11,9 +11,8 @@ import tensorflow as tf
 
 from w2l.config import QuantConfig, RunConfig
 from w2l.errors import InputError
-from w2l.model.stock import SpeechModel
 from w2l.model.weights import assign_weights, folded_weights, for_any_shape
-from w2l.quant import Mode, calibrate, quantizers
+from w2l.quant import Mode
 from w2l.runs import range_history
 from w2l.runs.archives import Blueprint, FloatModel
 from w2l.runs.folder import Checkpoint, RunFolder
@@ -31,6 +30,7 @@ from w2l.training.evaluation import evaluate
 from w2l.training.learner import Learner
 from w2l.training.optimizers import float_optimizer, quantized_optimizer
 from w2l.training.recorder import Recorder
+from w2l.training.starting import start_ranges
 
 MAX_BAD_STEPS_IN_A_ROW = 20
 HOPELESS_CER = 0.5
@@ -78,7 +78,9 @@ class Loop:
             if quant.budget_bytes:
                 quant = budget.fit(start, quant, self.batches)
             learner = self._quantized(start, quant)
-            self._start_ranges(learner.model)
+            start_ranges(learner.model, quant, self.batches.at(self.step))
+            if quant.budget_bytes:
+                budget.round_narrow_kernels(learner.model, self.batches)
             if self.recorder:
                 if start:
                     start.write(self.folder.float_weights)
@@ -125,16 +127,6 @@ class Loop:
         if start:
             assign_weights(model, start.weights)
         return learner
-
-    def _start_ranges(self, model: SpeechModel) -> None:
-        if self.config.quant.init == "calibrate":
-            batch = self.batches.at(self.step)
-            calibrate(model, batch.features, valid=batch.valid)
-        scale = self.config.quant.init_scale
-        for quantizer in quantizers(model):
-            quantizer.set_range(
-                scale * quantizer.range_min.numpy(), scale * quantizer.range_max.numpy()
-            )
 
     def _train(self, learner: Learner, end: int) -> None:
         train, recorder = self.config.train, self.recorder

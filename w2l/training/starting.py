@@ -1,15 +1,18 @@
-"""The float model that `init_from` names."""
+"""Where a run starts: the float model that `init_from` names, and the first ranges."""
 
 import dataclasses
 import logging
 from pathlib import Path
 
-from w2l.config import KERAS_SUFFIXES, RunConfig
+from w2l.config import KERAS_SUFFIXES, QuantConfig, RunConfig
 from w2l.errors import InputError
+from w2l.model.stock import SpeechModel
 from w2l.model.weights import folded_weights, with_new_alphabet
+from w2l.quant import calibrate, quantizers
 from w2l.runs.archives import Blueprint, FloatModel, read_arrays
 from w2l.runs.folder import RunFolder, read_float_model
 from w2l.runs.models import load_quantized
+from w2l.training.batches import Batch
 from w2l.training.dataset import Dataset
 from w2l.training.importing import from_keras_file, from_named_arrays
 
@@ -71,3 +74,11 @@ def fitted_to_data(
         clips = [blueprint.front_end.from_energies(dataset.store.read(each)) for each in examples]
         start = from_keras_file(Path(config.init_from or "").expanduser(), config, clips)
     return FloatModel(blueprint, with_new_alphabet(start.weights, old, new))
+
+
+def start_ranges(model: SpeechModel, quant: QuantConfig, batch: Batch) -> None:
+    if quant.init == "calibrate":
+        calibrate(model, batch.features, valid=batch.valid)
+    for quantizer in quantizers(model):
+        ends = quantizer.range_min.numpy(), quantizer.range_max.numpy()
+        quantizer.set_range(*(quant.init_scale * end for end in ends))
