@@ -2,26 +2,19 @@
 
 from collections.abc import Sequence
 
-import keras
-
 from w2l.config import StockModel, TargetConfig
 from w2l.errors import InputError
 from w2l.export import building
 from w2l.export.flatbuffer import attach_metadata, pack
 from w2l.graph import passes, streaming
 from w2l.graph.records import Graph
-from w2l.model.stock import SpeechModel, StockSpeech
+from w2l.model.stock import SpeechModel, network_of
 from w2l.quant.lowering import Lowered, lower
 from w2l.runtime.features import FrontEnd
 from w2l.runtime.model_file import Metadata, ModelFile
 from w2l.runtime.settings import Settings
 
 WHOLE = TargetConfig(name=None, per_channel=None, streaming=False, chunk_frames=None)
-
-
-def network_of(model: SpeechModel) -> keras.layers.Layer:
-    """What the file computes. A user's blank stays where their model has it."""
-    return model.unordered if isinstance(model, StockSpeech) else model
 
 
 def make_file(

@@ -10,8 +10,7 @@ from w2l.corpus.checking import Clip
 from w2l.corpus.scoring import Score, score
 from w2l.errors import InputError
 from w2l.export import parity
-from w2l.export.speech_file import network_of
-from w2l.model.stock import SpeechModel
+from w2l.model.stock import SpeechModel, network_of
 from w2l.model.weights import for_any_shape
 from w2l.quant.lowering import Lowered
 from w2l.runtime import Recognizer

@@ -3,7 +3,7 @@
 import json
 
 from w2l.graph import passes, streaming, writer
-from w2l.model.stock import SpeechModel, StockSpeech
+from w2l.model.stock import SpeechModel, network_of
 from w2l.quant.lowering import lower
 from w2l.runtime.features import FrontEnd
 from w2l.schema import to_fields
@@ -13,9 +13,8 @@ SLACK = 2_000  # bytes for the alphabet, the checksum and the rest of the metada
 
 def file_bytes(model: SpeechModel, front_end: FrontEnd) -> int:
     """At most this, in its largest form, which is the streaming one."""
-    network = model.unordered if isinstance(model, StockSpeech) else model
     frames = model.config.stride + model.config.trim
-    graph = lower(network, (1, None, front_end.size), (1, frames, front_end.size)).graph
+    graph = lower(network_of(model), (1, None, front_end.size), (1, frames, front_end.size)).graph
     if streaming.receptive_field(graph):
         graph = streaming.with_state(graph)
     content = writer.pack(writer.to_flatbuffer(passes.with_matching_types(graph)))

@@ -145,3 +145,8 @@ def from_architecture(architecture: str, config: StockModel, quant: QuantConfig)
     fields = json.loads(architecture)
     check_layers(fields)
     return StockSpeech(rebuilt(keras.saving.deserialize_keras_object(fields), quant), config)
+
+
+def network_of(model: SpeechModel) -> keras.layers.Layer:
+    """What the file computes. A user's blank stays where their model has it."""
+    return model.unordered if isinstance(model, StockSpeech) else model

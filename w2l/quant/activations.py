@@ -9,7 +9,7 @@ import tensorflow as tf
 from w2l.graph import ops
 from w2l.graph.records import Op, Tensor
 from w2l.quant.fake_quant_layer import FakeQuant
-from w2l.quant.grid import Grid
+from w2l.quant.grid import Grid, rounding_to
 from w2l.quant.layers import OneInputLayer, Position
 
 
@@ -53,7 +53,8 @@ class QuantLeakyReLU(OneInputLayer):
             scale = self.input_quants[0].grid.scale
             steps, ratio = tf.round(inputs / scale), scale / grid.scale
             above, below = (tf.round(256 * r) for r in (ratio, ratio * self.negative_slope))
-            return tf.floor(steps * tf.where(steps > 0, above, below) / 256 + 0.5)
+            unrounded = steps * tf.where(steps > 0, above, below) / 256
+            return rounding_to(tf.floor(unrounded + 0.5), unrounded)
 
         real = tf.nn.leaky_relu(inputs, self.negative_slope)
         return real, position if self.is_integer() else None

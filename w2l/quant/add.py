@@ -11,7 +11,7 @@ import tensorflow as tf
 from w2l.graph.records import Op, Tensor
 from w2l.quant.fake_quant_layer import FakeQuant
 from w2l.quant.fusing import fusable
-from w2l.quant.grid import Grid
+from w2l.quant.grid import Grid, rounding_to
 from w2l.quant.layers import Position, QuantLayer, Shape
 
 
@@ -27,9 +27,7 @@ def _fixed_point_sum(inputs: list[tf.Tensor], scales: list[tf.Tensor], output: G
     for index, x in enumerate(inputs):
         total += tf.cast(tf.round(x / scales[index]), tf.int32) * multipliers[index]
     nearest = tf.cast(tf.bitwise.right_shift(total + one // 2, shift), tf.float32)
-    # The range's gradient needs the rounding error, so keep it, but short of a tie.
-    unrounded = tf.cast(total, tf.float32) / tf.cast(one, tf.float32)
-    return nearest + tf.clip_by_value(unrounded - nearest, -0.499, 0.499)
+    return rounding_to(nearest, tf.cast(total, tf.float32) / tf.cast(one, tf.float32))
 
 
 @keras.saving.register_keras_serializable("w2l")

@@ -90,6 +90,12 @@ def snap(
     )(x, grid.low, grid.high)
 
 
+def rounding_to(nearest: tf.Tensor, unrounded: tf.Tensor) -> tf.Tensor:
+    """A position for `snap`, where a kernel has its own way to round. It rounds to that kernel's
+    `nearest`, and keeps the rounding error, which the range's gradient needs."""
+    return nearest + tf.clip_by_value(unrounded - nearest, -0.499, 0.499)
+
+
 @fusable
 def _nearest_value(at: tf.Tensor, grid: Grid) -> tf.Tensor:
     return grid.clamp(tf.round(at)) * grid.scale
