@@ -20,7 +20,7 @@ def print_report(report: Report) -> None:
     )
     if parity.allowance_reason:
         print(
-            f"        {parity.allowance_reason}, so one step is allowed per isolated layer; "
+            f"        {parity.allowance_reason}, so each layer alone may be one code off; "
             f"the most was {max(parity.layer_steps.values())}."
         )
     rates = ", ".join(f"{name} {score.wer:.2%}" for name, score in scores.items())

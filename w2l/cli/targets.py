@@ -26,7 +26,7 @@ def run(options: Namespace) -> int:
     if options.json:
         print(json.dumps([asdict(outcome) for outcome in outcomes]))
     else:
-        header = ("target", "status", "equal codes", "max steps", "equal transcripts", "note")
+        header = ("target", "status", "equal codes", "most codes off", "equal transcripts", "note")
         print_table(header, map(_row, outcomes))
     # A target that was asked for by name must really have been checked.
     accepted = ("ok",) if options.only else ("ok", "missing", "unsuited")

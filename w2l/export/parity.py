@@ -87,7 +87,7 @@ class Comparison:
             faults.append(("the output", max_steps))
         for name, steps in faults:
             raise Mismatch(
-                f"{name} is the first tensor that differs from training, by up to {steps} step(s), "
+                f"{name} is the first tensor that differs from training, by up to {steps} code(s), "
                 "so no file was written; install the pinned LiteRT version, and check any layer "
                 "of your own against its `lower`"
             )
