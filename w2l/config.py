@@ -189,8 +189,6 @@ def with_width_defaults(quant: dict[str, Any]) -> dict[str, Any]:
     coarse = quant.get("activation_bits") in (2, 3, 4) or quant.get("weight_bits") in (2, 3)
     gentle = coarse and quant.get("init") == "calibrate" and quant.get("init_scale") == 1
     defaults = {"range_rate": 0.007 if gentle else 0.06, "local_weight": 0 if gentle else 1}
-    if quant.get("budget_bytes"):  # its kernels start on their grids, and should stay near them
-        defaults["range_rate"] = 0.007
     quant = quant | {key: value for key, value in defaults.items() if quant.get(key) == "auto"}
     return quant | ({"per_channel": True} if quant.get("budget_bytes") else {})
 

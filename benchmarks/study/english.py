@@ -18,7 +18,11 @@ from w2l.training.allocator import keep_freed_memory
 
 SETTINGS = ["experiment=english", "train.quant_steps=150", "train.batch_seconds=16"]
 CLIPS = {"dev": 40, "test": 131}
-RATES = (1e-3, 4e-3)  # for LAMB. They are tried once, on the first rule that trains at 4 bits.
+RATES = (
+    3e-4,
+    1e-3,
+    4e-3,
+)  # for LAMB; they are tried once, with `clipped` at 4 bits
 BAD_STARTS = {"0..1": {"init": "unit"}, "20 times too wide": {"init_scale": 20}}
 
 

@@ -197,7 +197,7 @@ def test_the_float_file_runs_in_every_command_and_a_run_folder_is_a_model(cli, r
 def test_arm_hosts_get_one_step_for_each_layer_and_are_told(cli, run_copy, monkeypatch):
     monkeypatch.setattr(parity.platform, "machine", lambda: "aarch64")
     status, out, _ = cli("export", f"run_dir={run_copy}", "max_clips=2")
-    assert status == 0 and "on Arm, so one step is allowed per isolated layer" in out
+    assert status == 0 and "on Arm, so each layer alone may be one code off" in out
     assert parity.allowed_steps("int8") == (0, None)
 
 

@@ -10,8 +10,18 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.support import PLAIN, assert_one_error_line, export, final_variables, run_config, train
+import w2l
+from tests.support import (
+    PLAIN,
+    assert_one_error_line,
+    export,
+    final_variables,
+    range_rows,
+    run_config,
+    train,
+)
 from w2l.errors import InputError
+from w2l.quant import quantizers
 from w2l.runs.archives import read_archive, write_archive
 from w2l.runs.folder import RunFolder, read_float_model
 from w2l.runtime import Recognizer
@@ -174,3 +184,6 @@ def test_a_byte_budget_gives_one_mixed_file_that_fits(tmp_path):
     run = train(tmp_path / "run", *options, "quant.budget_bytes=800000", base=PLAIN)
     report = export(run, "export=int8_stream", "max_clips=1")
     assert report.scheme == "w4" and 740_000 < report.size_bytes <= 800_000
+    for quantizer in quantizers(w2l.load_model(run)):
+        ends = {row["max"] for row in range_rows(run) if row["name"] == quantizer.name}
+        assert len(ends) == (1 if quantizer.bits == 4 else 2)

@@ -29,7 +29,7 @@ class VerifiedFile:
     scheme: str  # u8, or int8 or w4 where the weights have a range per channel
     equal_codes: int  # output codes that equal the Keras model's, over all the examples
     codes: int
-    inexact_ops: tuple[str, ...] = ()  # such as SOFTMAX: each may be one step from the model
+    inexact_ops: tuple[str, ...] = ()  # such as SOFTMAX: each may be one code from the model
 
 
 def export_model(

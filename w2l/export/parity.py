@@ -37,7 +37,7 @@ class Agreement:
     layer_steps: dict[str, int]  # the largest difference of each layer on its own
     allowed_layer_steps: int
     allowance_reason: str | None
-    inexact_ops: tuple[str, ...]  # each may be one step off, on any machine
+    inexact_ops: tuple[str, ...]  # each may be one code off, on any machine
 
 
 def allowed_steps(scheme: str) -> tuple[int, str | None]:

@@ -50,7 +50,7 @@ class Op:
     inputs: tuple[Tensor, ...]
     output: Tensor
     options: Mapping[str, Any] = field(default_factory=dict)  # by their names in the schema
-    inexact: bool = False  # training cannot match this kernel, so it may be one step off
+    inexact: bool = False  # training cannot match this kernel, so it may be one code off
 
 
 @dataclass(frozen=True)

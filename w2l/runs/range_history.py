@@ -57,7 +57,7 @@ def advice(path: Path, quant: QuantConfig) -> list[str]:
                 faults[CLIPS].append(f"{name} ({fit.clipped_share:.0%})")
             if used < (fit.max - fit.min) / 4:
                 faults[WASTES].append(name)
-            if ends[0] == ends[1] and quant.rule != "frozen":
+            if ends[0] == ends[1] and quant.rule != "frozen" and not quant.budget_bytes:
                 faults[STUCK].append(name)
     return [
         text.format(", ".join(names[:8]) + (f" and {len(names) - 8} more" if names[8:] else ""))

@@ -79,12 +79,22 @@ def fit(start: FloatModel | None, quant: QuantConfig, batches: Batches) -> Quant
 
 def round_narrow_kernels(model: SpeechModel, batches: Batches) -> None:
     """A few steps of training cannot find a good rounding, so start from one."""
-    narrow = [
+    examples = (batches.at(step).features for step in range(ROUNDING_BATCHES))
+    round_kernels(model, _narrow_layers(model), examples)
+
+
+def hold_narrow_ranges(model: SpeechModel) -> None:
+    """Their kernels were rounded for these very grids, and any move would undo that."""
+    for layer in _narrow_layers(model):
+        layer.weight_quant.trainable = False
+
+
+def _narrow_layers(model: SpeechModel) -> list[WeightedLayer]:
+    return [
         layer
         for layer in find_layers(model, WeightedLayer)
         if layer.weight_quant.bits <= 4 and not getattr(layer, "depthwise", False)
     ]
-    round_kernels(model, narrow, (batches.at(n).features for n in range(ROUNDING_BATCHES)))
 
 
 def _in_four_bits(kernel: np.ndarray) -> tf.Tensor:

@@ -122,6 +122,8 @@ class Loop:
     def _quantized(self, start: FloatModel | None, quant: QuantConfig) -> Learner:
         with self.strategy.scope():
             model = model_from(self.blueprint, quant)
+            if quant.budget_bytes:
+                budget.hold_narrow_ranges(model)
             teacher = model_with(start, quant, Mode.FLOAT) if start and quant.distill else None
             learner = Learner(model, quantized_optimizer(self.config), self.config, teacher)
         if start:
