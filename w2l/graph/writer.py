@@ -115,9 +115,24 @@ class _AlignedBuffer(tflite.BufferT):
         return int(super().Pack(builder))
 
 
+class _SharingBuilder(flatbuffers.Builder):
+    """Writes equal lists of zero points once. At 8 bytes a channel, they outweigh the scales."""
+
+    def __init__(self) -> None:
+        super().__init__(1024)
+        self._written: dict[bytes, int] = {}
+
+    def CreateNumpyVector(self, values: np.ndarray) -> int:
+        if values.dtype != np.int64 or values.size == 1:
+            return int(super().CreateNumpyVector(values))
+        if values.tobytes() not in self._written:
+            self._written[values.tobytes()] = super().CreateNumpyVector(values)
+        return self._written[values.tobytes()]
+
+
 def pack(model: Any) -> bytes:
     model = copy.copy(model)
     model.buffers = [_AlignedBuffer(buffer.data) for buffer in model.buffers]
-    builder = flatbuffers.Builder(1024)
+    builder = _SharingBuilder()
     builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
     return bytes(builder.Output())

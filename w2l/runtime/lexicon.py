@@ -21,6 +21,8 @@ from w2l.runtime.lists import Lines, numbered_lines, spelt
 
 KENLM_BINARY = b"mmap lm "
 MAX_ORDER = 6  # as KenLM is built
+UNIGRAM = re.compile(r"(-?[\d.e-]+)\t([^\t]+)(\t-?[\d.e-]+)?")
+PLAIN_WORD = re.compile(r"[A-Za-z]+(?:'[A-Za-z]+)?")
 
 log = logging.getLogger(__name__)
 
@@ -84,7 +86,7 @@ def _tokens_if_regular(path: Path) -> list[str]:
     for number, line in enumerate(read_lines(path)):
         if line == "\\2-grams:" or (number > 20 and not tokens):
             break
-        if match := re.fullmatch(r"(-?[\d.e-]+)\t([^\t]+)(\t-?[\d.e-]+)?", line):
+        if match := UNIGRAM.fullmatch(line):
             tokens.append("" if match[2] == "</s>" and match[1].startswith("-99") else match[2])
         elif "\t" in line:
             raise RuntimeError
@@ -94,7 +96,7 @@ def _tokens_if_regular(path: Path) -> list[str]:
 
 
 def _spelling(token: str) -> str:
-    return token.lower() if token.isascii() and token.isalpha() else spelling_of(token)
+    return token.lower() if PLAIN_WORD.fullmatch(token) else spelling_of(token)
 
 
 def _with_model(
