@@ -67,3 +67,18 @@ def test_fusing_changes_no_code_and_no_gradient(make):
     assert np.array_equal(plain, fused)
     for pair in zip(gradients, wanted, strict=True):
         np.testing.assert_allclose(*pair, rtol=1e-4, atol=1e-4)
+
+
+def test_inputs_weights_and_biases_get_the_gradients_of_the_float_layer():
+    first, output = FakeQuant(initial_range=(-8.0, 8.0)), FakeQuant(initial_range=(-20.0, 20.0))
+    layer, real = conv(first, output)
+    layer(first(X))
+    source = tf.Variable(X)
+
+    def gradients(forward):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_sum(forward(first(source)) * X[::-1])
+        return tape.gradient(loss, [source, layer.kernel.value, layer.bias.value])
+
+    for ours, wanted in zip(gradients(layer), gradients(real), strict=True):
+        np.testing.assert_allclose(ours, wanted, rtol=1e-4, atol=1e-4)

@@ -39,6 +39,15 @@ def test_ema_follows_the_extremes_and_frozen_stays():
         fit(layer, 60)
     assert ends(ema) == pytest.approx((DATA.min(), DATA.max()), rel=1e-3)
     assert ends(frozen) == (0, 1)
+    trained = ends(ema)
+    ema(10 * DATA)  # not in training
+    assert ends(ema) == trained
+
+
+def test_a_channel_is_calibrated_by_its_largest_size_of_either_sign():
+    layer = FakeQuant(per_channel=True)
+    layer(np.float32([[-4, 1], [1, 2]]))
+    assert layer.range_max.numpy().tolist() == [4, 2]
 
 
 @pytest.mark.parametrize("low, high", [(12, 123), (-9, -2), (5, 5), (0, 0)])

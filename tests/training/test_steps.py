@@ -8,7 +8,7 @@ from tests.support import PLAIN, run_config, train
 from w2l.corpus.splitting import choose_splits
 from w2l.errors import InputError
 from w2l.quant import Mode
-from w2l.runs.models import model_from
+from w2l.runs.models import model_from, restore
 from w2l.runtime.alphabet import ENGLISH, Alphabet, frames_needed
 from w2l.training.batches import Batch, Batches, batch_spec
 from w2l.training.learner import Learner
@@ -101,3 +101,18 @@ def test_a_run_of_non_finite_steps_stops_training(tmp_path, monkeypatch):
     monkeypatch.setattr(Batches, "at", poisoned)
     with pytest.raises(InputError, match="not finite for 20 steps in a row, up to step 23"):
         train(tmp_path / "run", "train.float_steps=50", base=PLAIN)
+
+
+def test_pure_distillation_ignores_the_text(prepared):
+    _, dataset, blueprint = prepared
+    config = run_config(*PLAIN, "quant.distill=1")
+    model, teacher = (model_from(blueprint, config.quant, m) for m in (Mode.QUANTIZE, Mode.FLOAT))
+    learner = Learner(model, quantized_optimizer(config), config, teacher)
+    start = {name: variable.numpy() for name, variable in learner.variables.items()}
+    batch, found = Batches(dataset, blueprint, config).at(0), []
+    for labels in (batch.labels, np.where(batch.labels < 0, -1, (batch.labels + 1) % 28)):
+        restore(learner.variables, start)
+        update = learner.update(batch._replace(labels=labels), batch_spec(40))
+        found.append((update.loss, list(update.range_gradients.values())))
+    assert found[0][0] != found[1][0]
+    np.testing.assert_allclose(found[0][1], found[1][1], rtol=1e-4, atol=1e-6)
