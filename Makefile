@@ -24,7 +24,7 @@ demo: setup
 	@echo "Watch the ranges move (Custom Scalars tab): $(BIN)/tensorboard --logdir $(DEMO_RUN)"
 
 test: setup
-	$(BIN)/python -m pytest -m "not slow"
+	$(BIN)/python -m pytest -m "not slow" --numprocesses auto --maxprocesses 4 --dist loadfile
 
 test-slow: setup
 	$(BIN)/python -m pytest -m slow

@@ -17,6 +17,7 @@ def after(quant, per_channel=False):
     return {"input_quant": quant, "weight_quant": weights, "output_quant": FakeQuant()}
 
 
+@pytest.mark.slow
 def test_the_keyword_spotter_in_the_docs_learns_saves_logs_and_exports(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = run_examples("your-model.md")

@@ -189,6 +189,7 @@ def test_a_keras_file_of_the_first_release_opens_with_its_optimizer():
 
 
 @pytest.mark.parametrize("policy", ["mixed_float16", "mixed_bfloat16"])
+@pytest.mark.slow
 def test_mixed_precision_leaves_the_integer_arithmetic_in_float32(policy):
     expected = make()(X)
     keras.config.set_dtype_policy(policy)

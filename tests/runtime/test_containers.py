@@ -145,5 +145,5 @@ def test_samples_of_the_wrong_scale_or_type_are_named():
 
 def test_raw_samples_that_start_like_an_mp3_frame_stay_raw():
     samples = np.append(-1025, 3000 * np.sin(np.arange(9000) / 5)).astype("<i2")
-    blocks = open_pipe(io.BytesIO(samples.tobytes()), 16000).blocks()
-    assert np.array_equal(np.concatenate(list(blocks)) * 32768, samples)
+    with open_pipe(io.BytesIO(samples.tobytes()), 16000) as audio:
+        assert np.array_equal(np.concatenate(list(audio.blocks())) * 32768, samples)

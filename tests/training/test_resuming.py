@@ -47,6 +47,7 @@ def test_signals_save_and_stop_on_both_sides_of_quantization(tmp_path, unbroken,
     assert_same_run(train(tmp_path, base=RUN), unbroken)
 
 
+@pytest.mark.slow
 def test_a_killed_process_frees_its_folder_and_resumes(cli, tmp_path, unbroken):
     arguments = ["train", *RUN, f"run_dir={tmp_path}"]
     with subprocess.Popen([sys.executable, "-m", "w2l", *arguments]) as process:
@@ -71,6 +72,7 @@ def test_a_half_written_checkpoint_falls_back_to_the_one_before(cli, tmp_path, u
     assert_same_run(run, unbroken)
 
 
+@pytest.mark.slow
 def test_a_full_disk_loses_nothing(cli, tmp_path, unbroken, monkeypatch):
     savez = np.savez
 
@@ -115,6 +117,7 @@ def test_a_folder_of_other_files_is_not_taken_over(cli, tmp_path):
     assert (tmp_path / "config.yaml").read_text() == "mine"
 
 
+@pytest.mark.slow
 def test_job_two_of_a_sweep_equals_that_job_alone(cli, tmp_path, unbroken, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert cli("train", "--multirun", *RUN, "seed=1,0")[0] == 0

@@ -105,6 +105,7 @@ def test_bad_rows_are_listed_once_and_left_out(tmp_path, caplog):
     assert RunFolder(run).latest_checkpoint().skipped_steps == 0
 
 
+@pytest.mark.slow
 def test_another_script_stops_training_until_the_alphabet_is_set(cli, tmp_path, u8_run):
     texts = ["नमस्ते", "दुनिया", "Привет"]
     rows = [{"path": write_noise(tmp_path / f"{i}.wav"), "text": t} for i, t in enumerate(texts)]
