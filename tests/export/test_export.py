@@ -1,3 +1,4 @@
+import itertools
 import json
 import shlex
 import shutil
@@ -19,7 +20,7 @@ from tests.support import (
     train,
 )
 from w2l.errors import InputError
-from w2l.export import parity, pipeline
+from w2l.export import parity, pipeline, verification
 from w2l.export.flatbuffer import pack, tensor_index
 from w2l.export.speech_file import WHOLE, make_file
 from w2l.quant import calibrate, make_grid
@@ -221,3 +222,15 @@ def test_w4_packs_its_weights(tmp_path, u8_run):
     weights = model.subgraphs[0].tensors[tensor_index(model, "block02.weights")]
     assert weights.type == tflite.TensorType.INT4
     assert len(model.buffers[weights.buffer].data) == np.prod(weights.shape) / 2
+
+
+def test_the_files_receptive_field_is_the_configs(exported, u8_run):
+    config = RunFolder(u8_run).read_setup()[0]
+    metadata = ModelFile.read(exported("u8").file).metadata
+    assert metadata.receptive_field == config.model.receptive_field == 29
+
+
+def test_transcripts_that_differ_are_not_counted_as_equal(run_copy, monkeypatch):
+    texts = map(str, itertools.count())
+    monkeypatch.setattr(verification, "greedy_text", lambda *_: next(texts))
+    assert export(run_copy, "max_clips=1").parity.equal_transcripts == 0

@@ -191,3 +191,12 @@ def test_the_sentence_end_and_the_word_bonus_count(tmp_path):
 def test_a_phrase_in_a_word_list_points_to_phrases(caplog):
     assert Recognizer("an4", words=["enter nine"]).lexicon.words == ["enter", "nine"]
     assert "--phrases" in caplog.text
+
+
+@pytest.mark.parametrize("lead, text", [(2.2, "the"), (2.4, "tho")])
+def test_at_a_weight_of_one_a_tenfold_likelier_word_is_worth_ln_10(tmp_path, lead, text):
+    path = small_arpa(tmp_path, ["-9\t<unk>", "-1\tthe", "-2\ttho"], "-9\t<unk> </s>")
+    logits = 3 * np.maximum(ideal("the"), ideal("tho"))
+    logits[2, ENGLISH.index("o")] += lead
+    decoder = Recognizer("an4", lm=path, beam=BeamSettings(lm_weight=1)).decoder()
+    assert decode(decoder, logits) == text
