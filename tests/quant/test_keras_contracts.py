@@ -181,11 +181,13 @@ def test_a_head_saved_alone_keeps_the_grid_of_its_input(tmp_path):
     assert np.array_equal(reloaded(head, tmp_path)(hidden), expected)
 
 
+@pytest.mark.filterwarnings("error:Skipping variable loading")
 def test_a_keras_file_of_the_first_release_opens_with_its_optimizer():
     folder = Path(__file__).parent / "format1"
     model = keras.saving.load_model(folder / "model.keras")
     assert np.array_equal(model(X), np.load(folder / "outputs.npy"))
     assert int(model.optimizer.iterations) == 3 == int(model.optimizer.range_optimizer.iterations)
+    assert all(slot.numpy().any() for slot in model.optimizer.weight_optimizer.variables)
 
 
 @pytest.mark.parametrize("policy", ["mixed_float16", "mixed_bfloat16"])

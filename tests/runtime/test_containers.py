@@ -16,7 +16,10 @@ from w2l.errors import InputError
 from w2l.runtime import Recognizer, containers, read_audio
 from w2l.runtime.pcm import open_pipe
 
-pytestmark = pytest.mark.skipif(not shutil.which("ffmpeg"), reason="needs ffmpeg")
+pytestmark = [
+    pytest.mark.skipif(not shutil.which("ffmpeg"), reason="needs ffmpeg"),
+    pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning"),  # a traceback
+]
 
 SECONDS = 3
 ENCODINGS = [

@@ -90,6 +90,11 @@ class RangeOptimizer(keras.optimizers.MultiOptimizer):
         """Hidden, since Keras's scheduling callbacks would set the rate of each one listed."""
         raise AttributeError("use weight_optimizer and range_optimizer")
 
+    def __dir__(self) -> list[str]:
+        """Keras saves and loads each optimizer listed here, by its name. This one's variables hold
+        those of both, and under any name Keras would warn that older files lack them."""
+        return [x for x in super().__dir__() if not x.endswith(("_optimizer", "_optimizers"))]
+
     @property
     def learning_rate(self) -> Any:
         """The weights' rate, so that Keras's scheduling callbacks work."""

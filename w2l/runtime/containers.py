@@ -45,13 +45,12 @@ def open_decoder(file: IO[bytes], stack: ExitStack) -> Decoder:
             raise InputError("several files were joined end to end; join them with ffmpeg or sox")
         return _through_ffmpeg(file, head, stack)
     try:
-        # By its descriptor, since soundfile would go by the suffix of a name.
-        file = stack.enter_context(open(file.fileno(), "rb", 0, closefd=False))  # noqa: SIM115
-        file.seek(0)
-        decoder = stack.enter_context(Decoder(file))
+        # By descriptor, since soundfile would go by a name's suffix. libsndfile closes its copy.
+        os.lseek(file.fileno(), 0, os.SEEK_SET)
+        decoder = stack.enter_context(Decoder(os.dup(file.fileno())))
     except soundfile.LibsndfileError:
         return _through_ffmpeg(file, head, stack)
-    start = file.tell()
+    start = _place(file)
     if _header_promises_more(decoder, head):
         raise InputError(TRUNCATED)
     if decoder.format == "MP3":  # without a Xing header, libsndfile guesses the length
@@ -66,6 +65,7 @@ def open_decoder(file: IO[bytes], stack: ExitStack) -> Decoder:
             raise InputError("it holds more than its header says; save it again as 16-bit WAV")
         endian = "BIG" if head[:4] in (b"RIFX", b".snd") else "LITTLE"
         layout = decoder.samplerate, decoder.channels, decoder.subtype, endian, "RAW"
+        file = stack.enter_context(open(file.fileno(), "rb", 0, closefd=False))  # noqa: SIM115
         file.seek(start)
         return stack.enter_context(Decoder(stack.enter_context(spooled(file)), "r", *layout))
     return decoder
@@ -86,6 +86,11 @@ def find_mark(head: bytes) -> re.Match[bytes] | None:
 
 def _read(file: IO[bytes], start: int, size: int) -> bytes:
     return os.pread(file.fileno(), size, start)
+
+
+def _place(file: IO[bytes]) -> int:
+    """Where libsndfile has read to."""
+    return os.lseek(file.fileno(), 0, os.SEEK_CUR)
 
 
 _joined: dict[tuple[Any, ...], bool] = {}  # a long recording is opened once for each of its clips
@@ -134,7 +139,7 @@ def _unread(decoder: Decoder, file: IO[bytes]) -> bytes:
     with suppress(soundfile.LibsndfileError):  # a guessed length may lie past the end
         decoder.seek(max(decoder.frames - 1, 0))
         decoder.read(1)
-    end, size = file.tell(), os.fstat(file.fileno()).st_size
+    end, size = _place(file), os.fstat(file.fileno()).st_size
     decoder.seek(0)
     rest = _read(file, end, 4096)
     chunk = re.match(rb"\0?[ -~]{4}(....)", rest, re.DOTALL)
