@@ -25,8 +25,8 @@ def main() -> None:
                 source = itertools.cycle(paths)
                 while (missing := minutes * 60 * 16000 - file.tell()) > 0:
                     file.write(read_audio(next(source))[0][:missing])
-        commands = {f"an4, {name}": ("an4", file) for name, file in files.items()}
-        commands["english --lm english, one clip"] = ("english", "--lm", "english", paths[0])
+        commands = {f"an4, {name}": ["an4", file] for name, file in files.items()}
+        commands["english --lm english, one clip"] = ["english", "--lm", "english", paths[0]]
         passes = [[w2l("transcribe", *each) for each in commands.values()] for _ in range(REPEATS)]
     rows = []
     for name, runs in zip(commands, zip(*passes, strict=True), strict=True):

@@ -46,8 +46,10 @@ class QuantAdd(QuantLayer):
 
     def forward(self, inputs: Sequence[tf.Tensor]) -> tuple[tf.Tensor, Position | None]:
         left, right = inputs
-        scales = [quant.grid.scale for quant in self.input_quants] if self.is_integer() else None
-        return left + right, scales and functools.partial(_fixed_point_sum, [left, right], scales)
+        if not self.is_integer():
+            return left + right, None
+        scales = [quant.grid.scale for quant in self.input_quants]
+        return left + right, functools.partial(_fixed_point_sum, [left, right], scales)
 
     def lower(self, inputs: Sequence[Tensor]) -> list[Op]:
         left, right = inputs
