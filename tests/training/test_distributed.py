@@ -69,8 +69,14 @@ def finish(processes):
 def assert_same_step(run, single):
     ours, theirs = final_variables(run), final_variables(single)
     for name in theirs:
-        if name.endswith(("kernel", "range_min", "range_max")):
+        if name.endswith("kernel"):
             np.testing.assert_allclose(ours[name], theirs[name], rtol=1e-3, atol=2e-5, err_msg=name)
+        if name.endswith("range_min"):
+            # A weight's last bit can flip a code, and so move a later range by part of a grid step.
+            # An update moves each end by fifteen of them.
+            ends = [name, name.replace("range_min", "range_max")]
+            found, wanted = ([each[end] for end in ends] for each in (ours, theirs))
+            np.testing.assert_allclose(found, wanted, atol=np.ptp(wanted) / 255 / 2, err_msg=name)
 
 
 @pytest.fixture(scope="module")
@@ -79,16 +85,18 @@ def single(tmp_path_factory):
 
 
 @pytest.mark.slow
-def test_two_devices_hold_the_same_ranges_and_match_one(tmp_path, single):
-    overrides = [*ONE_STEP, "train.strategy=mirrored", f"run_dir={tmp_path}/run"]
+@pytest.mark.parametrize("xla", ["train.xla=false", "train.xla=true"])
+def test_two_devices_hold_the_same_ranges_and_match_one(tmp_path, single, xla):
+    overrides = [*ONE_STEP, xla, "train.strategy=mirrored", f"run_dir={tmp_path}/run"]
     assert finish([launch(tmp_path / "copies.npy", overrides)]) == [0]
     assert np.array_equal(*np.load(tmp_path / "copies.npy"))
     assert_same_step(tmp_path / "run", single)
 
 
 @pytest.mark.slow
-def test_two_workers_match_one_and_only_the_chief_writes(tmp_path, single):
-    assert finish(launch_workers(tmp_path, ONE_STEP)) == [0, 0]
+@pytest.mark.parametrize("xla", ["train.xla=false", "train.xla=true"])
+def test_two_workers_match_one_and_only_the_chief_writes(tmp_path, single, xla):
+    assert finish(launch_workers(tmp_path, [*ONE_STEP, xla])) == [0, 0]
     assert_same_step(tmp_path / "run", single)
     assert len(list(tmp_path.glob("run/tensorboard/*"))) == 1
     assert len((tmp_path / "run/ranges.csv").read_text().splitlines()) == 1 + 2 * 5
