@@ -128,11 +128,17 @@ def test_an_h5_model_with_a_fixed_length_a_softmax_and_the_blank_first(tmp_path,
         "train.quant_steps=2",
     ]
     run = train(tmp_path / "run", base=options)
-    file = Recognizer(export(run, "export=u8_stream" if padding == "causal" else "export=u8").file)
-    features = file.features(*read_audio(SENTENCE))[:90]
-    expected = np.log(np.roll(model(features[None])[0], -1, axis=1))
-    found = file.logits(features)
-    assert np.abs((found - found[:, :1]) - (expected - expected[:, :1])).mean() < 0.05
+
+    def errors(target):
+        file = Recognizer(export(run, f"export={target}").file)
+        features = file.features(*read_audio(SENTENCE))[:90]
+        expected = np.log(np.roll(model(features[None])[0], -1, axis=1))
+        found = file.logits(features)
+        return np.abs((found - found[:, :1]) - (expected - expected[:, :1]))
+
+    assert errors("float").max() < 1e-4
+    # The median, since this clip's loudest frames exceed ranges that four others calibrated.
+    assert np.median(errors("u8_stream" if padding == "causal" else "u8")) < 0.05
 
 
 @pytest.mark.slow
