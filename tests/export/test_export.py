@@ -3,6 +3,7 @@ import json
 import shlex
 import shutil
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,7 @@ from tests.support import (
     run_config,
     train,
 )
+from w2l.cli.export_report import print_report
 from w2l.errors import InputError
 from w2l.export import parity, pipeline, verification
 from w2l.export.flatbuffer import pack, tensor_index
@@ -176,6 +178,17 @@ def test_one_flipped_bit_anywhere_is_refused(exported):
         flipped[place] ^= 4
         with pytest.raises(InputError, match="checksum"):
             ModelFile.parse(bytes(flipped))
+
+
+@pytest.mark.parametrize("unrounded, steps, rounding", [(0.31, 1, 1), (0.4, 10, -8)])
+def test_the_report_splits_the_change_from_float(capsys, exported, unrounded, steps, rounding):
+    report = exported("u8")
+    before, after, off = (replace(report.scores["file"], wer=w) for w in (0.3, 0.32, unrounded))
+    capsys.readouterr()
+    print_report(replace(report, scores={"float": before, "file": after}, unrounded=off))
+    printed = capsys.readouterr().out
+    assert f"moved it by {steps:+.2f} points, and quantizing by {rounding:+.2f}." in printed
+    assert ("do worse without them" in printed) == (rounding < 0)
 
 
 def test_the_float_file_runs_in_every_command_and_a_run_folder_is_a_model(cli, run_copy):

@@ -34,6 +34,8 @@ def print_report(report: Report) -> None:
             f"        From float, the further steps moved it by {100 * steps:+.2f} points, and "
             f"quantizing by {100 * rounding:+.2f}."
         )
+        if rounding < 0:
+            print("        Its weights trained with the quantizers on, and do worse without them.")
     if report.float_model != "before quantization":
         print(
             "        With no float phase, float means these weights with no rounding or clipping."

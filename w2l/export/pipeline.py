@@ -48,9 +48,7 @@ class Report:
     parity: Parity
     arena_bytes: int | None  # TFLite Micro's working memory, for a file with static shapes
     run_steps: int  # how far the run had come
-    unrounded: (
-        Score | None
-    )  # the shipped weights with the quantizers off, if there is a float model
+    unrounded: Score | None  # the shipped weights with the quantizers off, beside a float model
 
 
 @dataclass(frozen=True)
