@@ -2,7 +2,6 @@ import os
 import zlib
 from pathlib import Path
 
-import keras
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -22,6 +21,8 @@ settings.load_profile("seeded")
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
     """Or random weights would depend on which tests a worker ran before, its fixtures' too."""
+    import keras
+
     keras.utils.set_random_seed(zlib.crc32(item.nodeid.encode()))
 
 
