@@ -124,7 +124,11 @@ def test_an_h5_model_with_a_fixed_length_a_softmax_and_the_blank_first(tmp_path,
     options = [
         f"init_from={tmp_path}/m.h5",
         "data.blank=0",
-        "data.max_clips=4",
+        # Ranges that fit the clip which is compared, or its loudest frames would be cut.
+        "data.train=demo/sentence.jsonl",
+        "data.dev=demo/sentence.jsonl",
+        "train=no_augment",
+        "quant.range_rate=0.001",
         "train.quant_steps=2",
     ]
     run = train(tmp_path / "run", base=options)
@@ -137,8 +141,7 @@ def test_an_h5_model_with_a_fixed_length_a_softmax_and_the_blank_first(tmp_path,
         return np.abs((found - found[:, :1]) - (expected - expected[:, :1]))
 
     assert errors("float").max() < 1e-4
-    # The median, since this clip's loudest frames exceed ranges that four others calibrated.
-    assert np.median(errors("u8_stream" if padding == "causal" else "u8")) < 0.05
+    assert errors("u8_stream" if padding == "causal" else "u8").mean() < 0.05
 
 
 @pytest.mark.slow
