@@ -11,7 +11,7 @@ from benchmarks.common import an4_split, arguments, load_clips
 from w2l.cli.tables import print_table
 from w2l.corpus.scoring import score
 from w2l.runtime import Recognizer, read_audio
-from w2l.runtime.audio import Samples
+from w2l.runtime.audio.reading import Samples
 from w2l.runtime.timing import Audio
 
 RATE = 16000

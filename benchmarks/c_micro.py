@@ -12,9 +12,9 @@ import numpy as np
 from benchmarks.common import arguments
 from w2l.assets import asset
 from w2l.export.c_source import c_source
-from w2l.runtime.inspection import inspect
-from w2l.runtime.model_file import ModelFile
-from w2l.runtime.network import Network
+from w2l.runtime.model.file import ModelFile
+from w2l.runtime.model.inspection import inspect
+from w2l.runtime.model.network import Network
 from w2l.targets import micro
 from w2l.targets.remote import RemoteInterpreter
 

@@ -23,9 +23,9 @@ from benchmarks.material import (
 from w2l.cli.tables import print_table
 from w2l.runtime import Recognizer, read_audio
 from w2l.runtime.alphabet import normalise
-from w2l.runtime.audio import Samples
-from w2l.runtime.decoding import Spelling
-from w2l.runtime.features import Frames
+from w2l.runtime.audio.features import Frames
+from w2l.runtime.audio.reading import Samples
+from w2l.runtime.decoding.greedy import Spelling
 
 COMMANDS = [
     "turn on the lights",

@@ -17,7 +17,7 @@ from w2l.config import RunConfig
 from w2l.corpus.manifest import Manifest
 from w2l.corpus.splitting import choose_splits
 from w2l.runtime import read_audio
-from w2l.runtime.audio import Samples
+from w2l.runtime.audio.reading import Samples
 from w2l.runtime.timing import Audio
 
 W2L = [sys.executable, "-m", "w2l"]

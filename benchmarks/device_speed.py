@@ -28,7 +28,7 @@ from w2l.cli.tables import print_table
 from w2l.corpus.scoring import score
 from w2l.corpus.splitting import spread
 from w2l.runtime import Recognizer
-from w2l.runtime.audio import Samples
+from w2l.runtime.audio.reading import Samples
 from w2l.runtime.timing import cpu_name, transcribe_in_chunks
 
 System = Callable[[Samples, int], str]

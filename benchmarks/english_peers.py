@@ -16,7 +16,7 @@ from w2l.cli.tables import print_table
 from w2l.corpus.scoring import score
 from w2l.runtime import Recognizer, read_audio
 from w2l.runtime.alphabet import normalise
-from w2l.runtime.audio import Samples
+from w2l.runtime.audio.reading import Samples
 
 System = Callable[[Path], tuple[str, float, int]]  # the text, the CPU seconds and the bytes
 

@@ -12,7 +12,7 @@ from w2l.corpus.manifest import Manifest, Utterance
 from w2l.corpus.scoring import score
 from w2l.corpus.splitting import spread
 from w2l.runtime import Recognizer, Segment
-from w2l.runtime.audio import Samples
+from w2l.runtime.audio.reading import Samples
 
 GAP, BLOCK = 24_000, 960  # samples: 1.5 s between clips, and the microphone's 60 ms
 

@@ -15,7 +15,7 @@ from w2l.corpus.manifest import Manifest, Utterance
 from w2l.corpus.reading import pick_split, read_splits
 from w2l.files import replacing
 from w2l.runtime import Recognizer, read_audio
-from w2l.runtime.features import Frames
+from w2l.runtime.audio.features import Frames
 from w2l.runtime.timing import Audio
 
 DIGITS = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]

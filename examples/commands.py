@@ -1,7 +1,8 @@
 """Run a function for each spoken command."""
 
-from w2l.runtime import Recognizer
 from w2l.runtime.microphone import Microphone
+
+from w2l.runtime import Recognizer
 
 ACTIONS = {"lights on": lambda: print("bright"), "lights off": lambda: print("dark")}
 

@@ -16,9 +16,9 @@ from w2l.quant import Mode
 from w2l.runs.folder import read_float_model
 from w2l.runs.models import model_with
 from w2l.runtime.alphabet import Alphabet
-from w2l.runtime.decoding import greedy_text
-from w2l.runtime.features import FeatureStream, Frames, with_flush
-from w2l.runtime.network import Runner
+from w2l.runtime.audio.features import FeatureStream, Frames, with_flush
+from w2l.runtime.decoding.greedy import greedy_text
+from w2l.runtime.model.network import Runner
 from w2l.training.batches import Batch, Batches
 from w2l.training.run import prepare_data
 

@@ -19,7 +19,7 @@ from w2l.assets import asset
 from w2l.corpus.reading import read_splits
 from w2l.export.flatbuffer import attach_metadata, pack
 from w2l.runtime import Recognizer, read_audio
-from w2l.runtime.model_file import SHIPPED_MODELS, ModelFile, unpack
+from w2l.runtime.model.file import SHIPPED_MODELS, ModelFile, unpack
 
 
 def needs(*programs):

@@ -7,7 +7,7 @@ import kenlm
 import pytest
 
 from tests.support import DIGITS, DIGITS_TEXT, assert_one_error_line
-from w2l.runtime.arpa import END, START, read_arpa
+from w2l.runtime.decoding.arpa import END, START, read_arpa
 
 
 def sentences(count, seed):

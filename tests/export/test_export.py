@@ -26,11 +26,11 @@ from w2l.export import parity, pipeline, verification
 from w2l.export.flatbuffer import pack, tensor_index
 from w2l.export.speech_file import WHOLE, make_file
 from w2l.quant import calibrate, make_grid
-from w2l.quant.lowering import lower
+from w2l.quant.lowering.walk import lower
 from w2l.runs.folder import RunFolder
 from w2l.runtime import Recognizer, read_audio
-from w2l.runtime.model_file import ModelFile, op_name, unpack
-from w2l.runtime.network import KERNELS, Network
+from w2l.runtime.model.file import ModelFile, op_name, unpack
+from w2l.runtime.model.network import KERNELS, Network
 
 TARGETS = ["u8", "u8_stream", "int8", "int8_stream", "micro"]
 FEATURES = np.random.default_rng(0).normal(size=(3000, 40)).astype(np.float32)

@@ -7,7 +7,7 @@ from tests.support import run_examples
 from w2l.errors import InputError
 from w2l.export import export_model
 from w2l.quant import FakeQuant, QuantConv1D, QuantDense, quantizers
-from w2l.runtime.network import Runner
+from w2l.runtime.model.network import Runner
 
 EXAMPLES = np.random.default_rng(0).normal(size=(20, 16, 8)).astype(np.float32)
 

@@ -7,8 +7,8 @@ import pytest
 from w2l.export import export_model, parity
 from w2l.export.flatbuffer import pack, tensor_index
 from w2l.quant import FakeQuant, QuantDense
-from w2l.quant.lowering import lower
-from w2l.runtime.model_file import unpack
+from w2l.quant.lowering.walk import lower
+from w2l.runtime.model.file import unpack
 
 X = np.random.default_rng(0).normal(size=(4, 1, 16, 8)).astype(np.float32)
 

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from w2l import quant
 from w2l.quant import FakeQuant, fake_quant
-from w2l.quant.fusing import fusing
+from w2l.quant.grids.fusing import fusing
 
 X = tf.constant(np.random.default_rng(0).normal(size=(2, 64, 8)), tf.float32)
 VALID = tf.sequence_mask([64, 40])

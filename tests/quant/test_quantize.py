@@ -8,8 +8,9 @@ from tests.quant.stock_models import as_if_trained
 from w2l.errors import InputError
 from w2l.export import export_model, keras_model, parity
 from w2l.export.flatbuffer import tensor_index
-from w2l.quant import FakeQuant, RangeOptimizer, converting, quantize, quantizers
-from w2l.runtime.network import Runner
+from w2l.quant import FakeQuant, RangeOptimizer, quantize, quantizers
+from w2l.quant.conversion import quantizing as converting
+from w2l.runtime.model.network import Runner
 from w2l.targets import micro
 from w2l.targets.remote import RemoteInterpreter
 
@@ -110,7 +111,9 @@ def test_every_layer_that_cannot_be_taken_is_named_at_once():
 
 
 def test_a_rebuilt_model_that_differs_is_refused(monkeypatch):
-    monkeypatch.setattr("w2l.quant.stock.fold_batch_norm", lambda kernel, bias, _: (kernel, bias))
+    monkeypatch.setattr(
+        "w2l.quant.conversion.stock.fold_batch_norm", lambda kernel, bias, _: (kernel, bias)
+    )
     with pytest.raises(InputError, match="differs from"):
         quantize(small(L.BatchNormalization()), X)
 

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from w2l.quant import FakeQuant, Mode, QuantConv1D, calibrate, use_mode
-from w2l.quant.rounding import round_kernels
+from w2l.quant.quality.rounding import round_kernels
 
 
 @pytest.mark.parametrize("per_channel", [True, False])

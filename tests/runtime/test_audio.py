@@ -7,8 +7,9 @@ import soundfile
 
 from tests.support import write_noise
 from w2l.errors import InputError
-from w2l.runtime import containers, read_audio
-from w2l.runtime.audio import to_mono_float
+from w2l.runtime import read_audio
+from w2l.runtime.audio import containers
+from w2l.runtime.audio.reading import to_mono_float
 
 needs_ffmpeg = pytest.mark.skipif(not shutil.which("ffmpeg"), reason="needs ffmpeg")
 

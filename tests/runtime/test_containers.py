@@ -13,8 +13,9 @@ import soundfile
 
 from tests.support import DIGITS, DIGITS_TEXT, assert_one_error_line
 from w2l.errors import InputError
-from w2l.runtime import Recognizer, containers, read_audio
-from w2l.runtime.pcm import open_pipe
+from w2l.runtime import Recognizer, read_audio
+from w2l.runtime.audio import containers
+from w2l.runtime.audio.pcm import open_pipe
 
 pytestmark = [
     pytest.mark.skipif(not shutil.which("ffmpeg"), reason="needs ffmpeg"),

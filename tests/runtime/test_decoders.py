@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from w2l.errors import InputError
 from w2l.runtime import BeamSettings, Recognizer
 from w2l.runtime.alphabet import ENGLISH, Alphabet
-from w2l.runtime.arpa import read_arpa
-from w2l.runtime.beam_search import BeamDecoder
-from w2l.runtime.decoding import log_softmax
-from w2l.runtime.lexicon import load_lexicon, read_word_list
+from w2l.runtime.decoding.arpa import read_arpa
+from w2l.runtime.decoding.beam_search import BeamDecoder
+from w2l.runtime.decoding.greedy import log_softmax
+from w2l.runtime.decoding.lexicon import load_lexicon, read_word_list
 
 ARPA = """Some tools put a note here.
 

@@ -10,7 +10,7 @@ from w2l.corpus.scoring import evaluate
 from w2l.corpus.splitting import spread
 from w2l.export.golden import golden_vectors
 from w2l.runtime import Recognizer
-from w2l.runtime.model_file import SHIPPED_MODELS
+from w2l.runtime.model.file import SHIPPED_MODELS
 
 
 def test_it_transcribes_a_sentence_with_the_settings_that_it_carries(cli):

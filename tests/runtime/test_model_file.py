@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from tests.support import DIGITS, assert_one_error_line
 from w2l.errors import InputError
 from w2l.export.flatbuffer import pack
-from w2l.runtime.features import FeatureStream
-from w2l.runtime.model_file import Metadata, ModelFile, unpack
+from w2l.runtime.audio.features import FeatureStream
+from w2l.runtime.model.file import Metadata, ModelFile, unpack
 from w2l.schema import flatten
 
 SHIPPED = ModelFile.read("an4")

@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 
 from w2l.config import BlockConfig, ModelConfig
-from w2l.quant.fusing import fusing
+from w2l.quant.grids.fusing import fusing
 from w2l.training.batches import Batch
 from w2l.training.losses import compilable_ctc_loss, ctc_loss
 

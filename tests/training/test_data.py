@@ -20,7 +20,7 @@ from tests.support import (
 from w2l.corpus import checking
 from w2l.corpus.splitting import choose_splits
 from w2l.quant import FakeQuant, RangeOptimizer, observe
-from w2l.quant.statistics import RangeFit, measure
+from w2l.quant.charts.statistics import RangeFit, measure
 from w2l.runs import range_history
 from w2l.training import cache
 from w2l.training.batches import Batch, Batches, bucket_limits

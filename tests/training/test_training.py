@@ -16,7 +16,7 @@ from tests.support import (
     write_manifest,
     write_noise,
 )
-from w2l.quant.board import Board
+from w2l.quant.charts.board import Board
 from w2l.runs.folder import RunFolder, read_float_model
 from w2l.runtime import Recognizer
 

@@ -6,7 +6,7 @@ from dataclasses import asdict
 
 from w2l.cli.tables import print_table
 from w2l.runtime import Recognizer
-from w2l.runtime.inspection import Layer, inspect
+from w2l.runtime.model.inspection import Layer, inspect
 
 
 def run(options: Namespace) -> int:

@@ -13,7 +13,7 @@ from w2l.cli.live import PARTIAL_WORDS, PartialText, on_stop, standard_input
 from w2l.cli.loading import load_recognizer
 from w2l.errors import InputError
 from w2l.runtime import Recognizer
-from w2l.runtime.microphone import Microphone
+from w2l.runtime.audio.microphone import Microphone
 
 log = logging.getLogger(__name__)
 

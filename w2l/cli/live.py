@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from w2l.errors import InputError
-from w2l.runtime.audio import AudioFile
-from w2l.runtime.pcm import PcmReader, open_pipe
+from w2l.runtime.audio.pcm import PcmReader, open_pipe
+from w2l.runtime.audio.reading import AudioFile
 
 PARTIAL_WORDS = 30
 

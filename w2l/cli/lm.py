@@ -8,7 +8,7 @@ from pathlib import Path
 from w2l.corpus.ngrams import build
 from w2l.errors import InputError
 from w2l.files import read_lines, write_atomically
-from w2l.runtime.arpa import arpa_text
+from w2l.runtime.decoding.arpa import arpa_text
 
 DIGITS = 2  # of each log10; more would only make the file larger
 

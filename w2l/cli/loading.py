@@ -7,7 +7,7 @@ from typing import Any
 
 from w2l.errors import InputError
 from w2l.runtime import Pauses, Recognizer
-from w2l.runtime.model_file import ModelFile
+from w2l.runtime.model.file import ModelFile
 
 log = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ from w2l.cli.live import PARTIAL_WORDS, PartialText, standard_input
 from w2l.cli.loading import load_recognizer
 from w2l.errors import InputError
 from w2l.runtime import Recognizer, Stream, Transcript
-from w2l.runtime.audio import AudioFile
+from w2l.runtime.audio.reading import AudioFile
 from w2l.runtime.subtitles import to_srt, to_vtt
 
 PARTIAL_EVERY_SECONDS = 0.32

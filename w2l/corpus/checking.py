@@ -18,8 +18,8 @@ from w2l.corpus.rows import ROUNDING
 from w2l.errors import InputError
 from w2l.parallel import ordered_map
 from w2l.runtime.alphabet import Alphabet, frames_needed
-from w2l.runtime.audio import AudioFile, Samples, Seconds
-from w2l.runtime.features import FrontEnd
+from w2l.runtime.audio.features import FrontEnd
+from w2l.runtime.audio.reading import AudioFile, Samples, Seconds
 
 T = TypeVar("T")
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from w2l.errors import InputError
-from w2l.runtime.audio import Seconds
+from w2l.runtime.audio.reading import Seconds
 
 AUDIO_SUFFIXES = (".wav", ".flac", ".opus", ".ogg", ".mp3", ".sph", ".m4a", ".aiff", ".aif", ".au")
 Splits = dict[str, "Manifest"]

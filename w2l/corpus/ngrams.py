@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from w2l.errors import InputError
 from w2l.runtime.alphabet import normalise
-from w2l.runtime.arpa import END, START, UNKNOWN, Entry
+from w2l.runtime.decoding.arpa import END, START, UNKNOWN, Entry
 
 Indices = NDArray[np.int64]
 

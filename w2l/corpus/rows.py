@@ -18,7 +18,7 @@ from w2l.corpus.manifest import (
 )
 from w2l.errors import InputError
 from w2l.files import read_lines
-from w2l.runtime.audio import AudioFile, Seconds
+from w2l.runtime.audio.reading import AudioFile, Seconds
 
 Row = Mapping[str, object]
 

@@ -11,7 +11,7 @@ import numpy as np
 from w2l.corpus.checking import Check, Rules
 from w2l.corpus.manifest import Manifest, Utterance
 from w2l.errors import InputError
-from w2l.runtime.audio import Samples
+from w2l.runtime.audio.reading import Samples
 from w2l.runtime.recognizer import Recognizer, Stream
 
 RESAMPLES = 2_000

@@ -6,7 +6,7 @@ from w2l.errors import InputError
 from w2l.graph import passes
 from w2l.graph.records import Graph
 from w2l.graph.writer import to_flatbuffer
-from w2l.quant.lowering import Lowered
+from w2l.quant.lowering.walk import Lowered
 
 
 def check_exportable(lowered: Lowered) -> None:

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 import numpy as np
 
 from w2l.errors import InputError
-from w2l.runtime.model_file import ModelFile, op_name, unpack
-from w2l.runtime.network import Network
+from w2l.runtime.model.file import ModelFile, op_name, unpack
+from w2l.runtime.model.network import Network
 from w2l.schema import version_needed
 
 # TFLite Micro's resolver names its methods for the ops in CamelCase, but for these.

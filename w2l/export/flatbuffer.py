@@ -7,8 +7,8 @@ from typing import Any
 from ai_edge_litert import schema_py_generated as tflite
 
 from w2l.graph import writer
-from w2l.runtime import checksum
-from w2l.runtime.model_file import METADATA_NAME, SETTINGS_NAMES, Metadata
+from w2l.runtime.model import checksum
+from w2l.runtime.model.file import METADATA_NAME, SETTINGS_NAMES, Metadata
 from w2l.runtime.settings import Settings, to_json
 
 

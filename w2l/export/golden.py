@@ -6,7 +6,7 @@ import numpy as np
 
 from w2l.assets import asset
 from w2l.runtime import Recognizer, read_audio
-from w2l.runtime.decoding import greedy_text
+from w2l.runtime.decoding.greedy import greedy_text
 
 CLIP = "data/sentence.opus"  # bundled, so that no user's recording leaves with the model
 

@@ -16,11 +16,11 @@ from w2l.files import write_atomically
 from w2l.graph import passes
 from w2l.model import front_ends
 from w2l.model.stock import StockSpeech
-from w2l.quant.converting import in_batches
-from w2l.quant.layers import Shape
-from w2l.quant.lowering import lower
-from w2l.runtime.features import FrontEnd
-from w2l.runtime.network import Network, Runner
+from w2l.quant.conversion.quantizing import in_batches
+from w2l.quant.layers.base import Shape
+from w2l.quant.lowering.walk import lower
+from w2l.runtime.audio.features import FrontEnd
+from w2l.runtime.model.network import Network, Runner
 
 
 @dataclass(frozen=True)

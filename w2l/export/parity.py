@@ -15,10 +15,11 @@ from w2l.export.flatbuffer import cut_out, tensor_index
 from w2l.graph.passes import scheme_of
 from w2l.graph.records import Tensor
 from w2l.graph.writer import pack
-from w2l.quant import FakeQuant, tracing
-from w2l.quant.lowering import Lowered
-from w2l.runtime.model_file import unpack
-from w2l.runtime.network import Runner
+from w2l.quant import FakeQuant
+from w2l.quant.layers import tracing
+from w2l.quant.lowering.walk import Lowered
+from w2l.runtime.model.file import unpack
+from w2l.runtime.model.network import Runner
 
 Codes = NDArray[np.int32]
 

@@ -28,7 +28,7 @@ from w2l.runs.archives import Blueprint, FloatModel, read_archive
 from w2l.runs.folder import RunFolder, read_float_model
 from w2l.runs.models import load_quantized, model_from, model_with, named_variables, restore
 from w2l.runtime import Recognizer
-from w2l.runtime.model_file import ModelFile
+from w2l.runtime.model.file import ModelFile
 from w2l.schema import parse, version_needed
 from w2l.targets import micro
 

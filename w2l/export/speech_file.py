@@ -9,9 +9,9 @@ from w2l.export.flatbuffer import attach_metadata, pack
 from w2l.graph import passes, streaming
 from w2l.graph.records import Graph
 from w2l.model.stock import SpeechModel, network_of
-from w2l.quant.lowering import Lowered, lower
-from w2l.runtime.features import FrontEnd
-from w2l.runtime.model_file import Metadata, ModelFile
+from w2l.quant.lowering.walk import Lowered, lower
+from w2l.runtime.audio.features import FrontEnd
+from w2l.runtime.model.file import Metadata, ModelFile
 from w2l.runtime.settings import Settings
 
 WHOLE = TargetConfig(name=None, per_channel=None, streaming=False, chunk_frames=None)

@@ -12,9 +12,9 @@ from w2l.errors import InputError
 from w2l.export import parity
 from w2l.model.stock import SpeechModel, network_of
 from w2l.model.weights import for_any_shape
-from w2l.quant.lowering import Lowered
+from w2l.quant.lowering.walk import Lowered
 from w2l.runtime import Recognizer
-from w2l.runtime.decoding import greedy_text
+from w2l.runtime.decoding.greedy import greedy_text
 
 
 @dataclass(frozen=True)

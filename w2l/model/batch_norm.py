@@ -5,7 +5,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from w2l.quant.ranges import sum_over_replicas
+from w2l.quant.grids.ranges import sum_over_replicas
 
 MOMENTUM = 0.95
 EPSILON = 1e-4

@@ -14,7 +14,7 @@ import yaml
 from w2l.assets import asset
 from w2l.config import FeatureConfig
 from w2l.errors import InputError
-from w2l.runtime.features import Frames, FrontEnd, MelBand
+from w2l.runtime.audio.features import Frames, FrontEnd, MelBand
 from w2l.schema import did_you_mean, parse
 
 

@@ -10,7 +10,7 @@ import h5py
 import keras
 
 from w2l.errors import InputError
-from w2l.quant.stock import SUPPORTED, refusal
+from w2l.quant.conversion.stock import SUPPORTED, refusal
 
 KNOWN = {kind.__name__ for kind in SUPPORTED} | {"Sequential", "Functional", "Model"}
 RESAVE = "build the model in Keras 3, call load_weights on this file, and save it as model.keras"

@@ -4,8 +4,8 @@ import json
 
 from w2l.graph import passes, streaming, writer
 from w2l.model.stock import SpeechModel, network_of
-from w2l.quant.lowering import lower
-from w2l.runtime.features import FrontEnd
+from w2l.quant.lowering.walk import lower
+from w2l.runtime.audio.features import FrontEnd
 from w2l.schema import to_fields
 
 SLACK = 2_000  # bytes for the alphabet, the checksum and the rest of the metadata

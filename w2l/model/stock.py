@@ -14,10 +14,10 @@ from w2l.model.keras_files import check_layers
 from w2l.model.quantizers import Quantizers
 from w2l.model.wav2letter import Wav2Letter
 from w2l.quant import Mode, use_mode
-from w2l.quant.converting import check_same_function
-from w2l.quant.layers import Shape
-from w2l.quant.rebuilding import equalize, rebuild
-from w2l.quant.stock import read_steps
+from w2l.quant.conversion.building import equalize, rebuild
+from w2l.quant.conversion.quantizing import check_same_function
+from w2l.quant.conversion.stock import read_steps
+from w2l.quant.layers.base import Shape
 
 PROBE_FRAMES = 5760  # a multiple of every usual stride, and longer than any receptive field
 

@@ -12,8 +12,8 @@ from w2l.model.quantizers import Quantizers
 from w2l.model.stock import SpeechModel
 from w2l.model.wav2letter import Wav2Letter
 from w2l.quant import Mode, fold_batch_norm, quantizers
-from w2l.quant.control import find_layers
-from w2l.quant.weighted import WeightedLayer
+from w2l.quant.layers.weighted import WeightedLayer
+from w2l.quant.learning.control import find_layers
 
 Weights = dict[str, NDArray[np.float32]]  # "layer/kernel" and "layer/bias"
 

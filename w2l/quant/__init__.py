@@ -1,22 +1,23 @@
 """Fake quantization with ranges that learn. Nothing here knows about speech."""
 
-from w2l.quant.activations import QuantLeakyReLU, QuantReLU
-from w2l.quant.add import QuantAdd
-from w2l.quant.callback import RangeLogger
-from w2l.quant.concatenate import QuantConcatenate
-from w2l.quant.control import calibrate, observe, quantizers, use_mode
-from w2l.quant.conv1d import QuantConv1D
-from w2l.quant.conv2d import QuantConv2D
-from w2l.quant.converting import quantize
-from w2l.quant.dense import QuantDense
-from w2l.quant.fake_quant_layer import FakeQuant, Mode
-from w2l.quant.folding import fold_batch_norm
-from w2l.quant.gradients import straight_through, with_gradient
-from w2l.quant.grid import Grid, fake_quant, make_grid
-from w2l.quant.optimizer import RangeOptimizer
-from w2l.quant.pooling import QuantAveragePooling, QuantGlobalAveragePooling
-from w2l.quant.rescaling import QuantRescaling
-from w2l.quant.separable import QuantSeparableConv1D, QuantSeparableConv2D
+from w2l.moved import keep_released_paths
+from w2l.quant.charts.callback import RangeLogger
+from w2l.quant.conversion.folding import fold_batch_norm
+from w2l.quant.conversion.quantizing import quantize
+from w2l.quant.grids.gradients import straight_through, with_gradient
+from w2l.quant.grids.grid import Grid, fake_quant, make_grid
+from w2l.quant.layers.activations import QuantLeakyReLU, QuantReLU
+from w2l.quant.layers.arithmetic import QuantAdd
+from w2l.quant.layers.concatenate import QuantConcatenate
+from w2l.quant.layers.conv1d import QuantConv1D
+from w2l.quant.layers.conv2d import QuantConv2D
+from w2l.quant.layers.dense import QuantDense
+from w2l.quant.layers.fake_quant import FakeQuant, Mode
+from w2l.quant.layers.pooling import QuantAveragePooling, QuantGlobalAveragePooling
+from w2l.quant.layers.rescaling import QuantRescaling
+from w2l.quant.layers.separable import QuantSeparableConv1D, QuantSeparableConv2D
+from w2l.quant.learning.control import calibrate, observe, quantizers, use_mode
+from w2l.quant.learning.optimizer import RangeOptimizer
 
 __all__ = [
     "FakeQuant",
@@ -47,3 +48,5 @@ __all__ = [
     "use_mode",
     "with_gradient",
 ]
+
+keep_released_paths(__name__)

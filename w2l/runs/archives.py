@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from w2l.config import FeatureConfig, ModelConfig, StockModel
 from w2l.errors import InputError
 from w2l.files import read_bytes, replacing
-from w2l.runtime.features import FrontEnd
+from w2l.runtime.audio.features import FrontEnd
 from w2l.schema import added, parse, to_fields, version_needed
 
 Arrays = dict[str, NDArray[Any]]

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from w2l.config import QuantConfig
 from w2l.files import write_atomically
-from w2l.quant.statistics import RangeFit
+from w2l.quant.charts.statistics import RangeFit
 
 HEADER = ",".join(["step", "name", *(field.name for field in fields(RangeFit))]) + "\n"
 TRY_LONGER = "try quant.rule=learned with more train.quant_steps, or quant.init=calibrate."

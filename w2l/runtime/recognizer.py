@@ -9,16 +9,16 @@ from numpy.typing import ArrayLike
 
 from w2l.errors import InputError
 from w2l.runtime.alphabet import Alphabet
-from w2l.runtime.audio import BLOCK_SECONDS, AudioFile, Seconds, to_mono_float
-from w2l.runtime.beam_search import BeamDecoder
-from w2l.runtime.decoding import Decoder, GreedyDecoder, Spelling
-from w2l.runtime.features import FeatureStream, Frames, with_flush
-from w2l.runtime.lexicon import load_lexicon
-from w2l.runtime.lists import Lines
-from w2l.runtime.model_file import ModelFile
-from w2l.runtime.network import Network
-from w2l.runtime.pauses import Segmenter
-from w2l.runtime.phrases import PhraseDecoder, Phrases
+from w2l.runtime.audio.features import FeatureStream, Frames, with_flush
+from w2l.runtime.audio.reading import BLOCK_SECONDS, AudioFile, Seconds, to_mono_float
+from w2l.runtime.decoding.beam_search import BeamDecoder
+from w2l.runtime.decoding.greedy import Decoder, GreedyDecoder, Spelling
+from w2l.runtime.decoding.lexicon import load_lexicon
+from w2l.runtime.decoding.lists import Lines
+from w2l.runtime.decoding.pauses import Segmenter
+from w2l.runtime.decoding.phrases import PhraseDecoder, Phrases
+from w2l.runtime.model.file import ModelFile
+from w2l.runtime.model.network import Network
 from w2l.runtime.settings import STRICTNESS, BeamSettings, Pauses
 from w2l.runtime.transcript import Segment, Transcript, Word
 

@@ -4,7 +4,7 @@ import html
 import textwrap
 from collections.abc import Iterator, Sequence
 
-from w2l.runtime.audio import Seconds
+from w2l.runtime.audio.reading import Seconds
 from w2l.runtime.transcript import Segment, Word
 
 LINE = 42  # characters; a cue has at most two lines

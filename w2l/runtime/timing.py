@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from w2l.runtime.audio import Samples
-from w2l.runtime.network import Runner
+from w2l.runtime.audio.reading import Samples
+from w2l.runtime.model.network import Runner
 from w2l.runtime.recognizer import Recognizer
 
 REPEATS = 5

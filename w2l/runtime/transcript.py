@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from w2l.runtime.audio import Seconds
+from w2l.runtime.audio.reading import Seconds
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ import numpy as np
 
 from w2l.errors import InputError
 from w2l.runtime import Recognizer
-from w2l.runtime.decoding import greedy_text
-from w2l.runtime.features import Frames
-from w2l.runtime.network import Codes, Invoke, Runner
+from w2l.runtime.audio.features import Frames
+from w2l.runtime.decoding.greedy import greedy_text
+from w2l.runtime.model.network import Codes, Invoke, Runner
 from w2l.schema import did_you_mean
 from w2l.targets import environments, micro
 from w2l.targets.remote import Environment, RemoteInterpreter, TargetFailed, TargetMissing

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from w2l.runtime.network import Codes
+from w2l.runtime.model.network import Codes
 from w2l.targets import worker
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import scipy.signal
 
 from w2l.config import AugmentConfig
-from w2l.runtime.features import Frames, FrontEnd
+from w2l.runtime.audio.features import Frames, FrontEnd
 
 Rng = np.random.Generator
 

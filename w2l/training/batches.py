@@ -17,7 +17,7 @@ from w2l.config import RunConfig
 from w2l.model.front_ends import band_centres_hz
 from w2l.runs.archives import Blueprint
 from w2l.runtime.alphabet import Alphabet, frames_needed
-from w2l.runtime.features import Frames
+from w2l.runtime.audio.features import Frames
 from w2l.training.augment import Augmenter, Rng, stretch
 from w2l.training.dataset import Dataset, EnergyStore, Example
 

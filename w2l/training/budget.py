@@ -11,10 +11,11 @@ from w2l.errors import InputError
 from w2l.model.sizes import file_bytes
 from w2l.model.stock import SpeechModel
 from w2l.model.weights import for_any_shape
-from w2l.quant import FakeQuant, Mode, ranges
-from w2l.quant.control import find_layers
-from w2l.quant.rounding import round_kernels
-from w2l.quant.weighted import WeightedLayer
+from w2l.quant import FakeQuant, Mode
+from w2l.quant.grids import ranges
+from w2l.quant.layers.weighted import WeightedLayer
+from w2l.quant.learning.control import find_layers
+from w2l.quant.quality.rounding import round_kernels
 from w2l.runs.archives import FloatModel
 from w2l.runs.models import model_with
 from w2l.training.batches import Batches

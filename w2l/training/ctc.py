@@ -6,8 +6,8 @@ square of the text's length.
 
 import tensorflow as tf
 
-from w2l.quant.fusing import fusable
-from w2l.quant.gradients import with_gradient
+from w2l.quant.grids.fusing import fusable
+from w2l.quant.grids.gradients import with_gradient
 
 NEVER = -1e30  # the log of zero, but finite, so that sums and differences of it are no NaN
 

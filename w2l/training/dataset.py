@@ -16,7 +16,7 @@ from w2l.errors import InputError
 from w2l.model.front_ends import normalised
 from w2l.parallel import ordered_map
 from w2l.runtime.alphabet import Alphabet
-from w2l.runtime.features import Frames, FrontEnd
+from w2l.runtime.audio.features import Frames, FrontEnd
 from w2l.training import cache
 
 MAX_UNSPELLABLE_SHARE = 0.25

@@ -9,7 +9,7 @@ import numpy as np
 from w2l.corpus.scoring import Score, ranking_rate, score
 from w2l.runs.archives import Blueprint
 from w2l.runtime.alphabet import Alphabet
-from w2l.runtime.decoding import greedy_text
+from w2l.runtime.decoding.greedy import greedy_text
 from w2l.training.batches import Batch
 from w2l.training.losses import ctc_loss, output_frames
 

@@ -15,7 +15,7 @@ from w2l.model.weights import folded_weights
 from w2l.quant import Mode
 from w2l.runs.archives import Arrays, Blueprint, FloatModel
 from w2l.runs.models import model_from
-from w2l.runtime.features import Frames
+from w2l.runtime.audio.features import Frames
 
 STATISTICS = ("features/mean", "features/deviation")
 

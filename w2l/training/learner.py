@@ -10,11 +10,11 @@ import tensorflow as tf
 from w2l.config import RunConfig
 from w2l.model.stock import SpeechModel
 from w2l.model.weights import for_any_shape
-from w2l.quant.control import find_layers
-from w2l.quant.fusing import fusing
-from w2l.quant.optimizer import is_range
-from w2l.quant.ranges import sum_over_replicas
-from w2l.quant.weighted import WeightedLayer
+from w2l.quant.grids.fusing import fusing
+from w2l.quant.grids.ranges import sum_over_replicas
+from w2l.quant.layers.weighted import WeightedLayer
+from w2l.quant.learning.control import find_layers
+from w2l.quant.learning.optimizer import is_range
 from w2l.runs.models import named_variables
 from w2l.training.batches import Batch
 from w2l.training.losses import compilable_ctc_loss, ctc_loss, distillation_loss, output_frames

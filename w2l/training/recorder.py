@@ -18,10 +18,10 @@ from w2l.config import RunConfig
 from w2l.corpus import mistakes
 from w2l.errors import InputError
 from w2l.quant import observe
-from w2l.quant.board import Board
+from w2l.quant.charts.board import Board
 from w2l.runs import range_history
 from w2l.runs.folder import RunFolder
-from w2l.runtime.audio import Samples, read_audio
+from w2l.runtime.audio.reading import Samples, read_audio
 from w2l.schema import flatten
 from w2l.training.batches import Batch
 from w2l.training.dataset import Example

@@ -1,0 +1,1 @@
+"""TensorBoard's view of each range against its tensor."""

@@ -1,0 +1,129 @@
+"""Write TensorBoard events, with a chart for each range."""
+
+import contextlib
+import errno
+import html
+import os
+import re
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict
+from pathlib import Path
+
+import keras
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.plugins.custom_scalar import layout_pb2
+from tensorboard.plugins.custom_scalar.summary import pb as layout_summary
+from tensorboard.plugins.text.summary_v2 import text_pb
+
+from w2l.quant.charts.statistics import RangeFit, measure, real_values
+from w2l.quant.learning.control import Observation, quantizers
+
+HISTOGRAM_BINS = 60
+HISTOGRAM_SAMPLE = 50_000
+
+
+class Board:
+    """One event file. Protos are built directly, as hundreds of tf.summary calls are slow."""
+
+    def __init__(self, folder: Path, first_step: int = 0) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        name = f"events.out.tfevents.{time.time():.6f}.{os.getpid()}"
+        self._writer = tf.io.TFRecordWriter(str(folder / name))
+        self._charted = False
+        self._write(Event(file_version="brain.Event:2"))
+        # This tells TensorBoard to forget what an interrupted run logged from here on.
+        self._write(Event(step=first_step, session_log=SessionLog(status=SessionLog.START)))
+
+    def _write(self, event: Event) -> None:
+        event.wall_time = time.time()
+        with _as_os_error():
+            self._writer.write(event.SerializeToString())
+            self._writer.flush()
+
+    def summary(self, step: int, summary: Summary) -> None:
+        self._write(Event(step=step, summary=Summary.FromString(summary.SerializeToString())))
+
+    def scalars(self, step: int, values: Mapping[str, float]) -> None:
+        entries = [Summary.Value(tag=tag, simple_value=value) for tag, value in values.items()]
+        self.summary(step, Summary(value=entries))
+
+    def table(
+        self, step: int, tag: str, header: Iterable[str], rows: Iterable[Iterable[str]]
+    ) -> None:
+        lines = ["|".join(header), "|".join("---" for _ in header)]
+        lines += ["|".join(map(_plain_text, row)) for row in rows]
+        self.summary(step, text_pb(tag, "\n".join(f"|{line}|" for line in lines)))
+
+    def ranges(
+        self, step: int, model: keras.layers.Layer, seen: Mapping[str, Observation]
+    ) -> dict[str, RangeFit]:
+        """Log each range against its tensor, and return what was logged."""
+        if not self._charted:
+            self.summary(step, layout_summary(_layout(seen)))
+            self._charted = True
+        by_name = {quantizer.name: quantizer for quantizer in quantizers(model)}
+        fits = {name: measure(by_name[name], observation) for name, observation in seen.items()}
+        self.scalars(
+            step,
+            {f"{name}/{key}": v for name, fit in fits.items() for key, v in asdict(fit).items()},
+        )
+        histograms = [_histogram(f"{name}/values", real_values(o)[0]) for name, o in seen.items()]
+        self.summary(step, Summary(value=histograms))
+        return fits
+
+    def close(self) -> None:
+        with _as_os_error():
+            self._writer.close()
+
+
+@contextlib.contextmanager
+def _as_os_error() -> Iterator[None]:
+    """TensorFlow has its own type for a full disk, which callers should not need to know."""
+    try:
+        yield
+    except tf.errors.ResourceExhaustedError as error:
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)) from error
+
+
+def _layout(names: Iterable[str]) -> layout_pb2.Layout:
+    """A category for each layer, and a chart for each range: its ends are the lines, and the
+    tensor's extremes the shaded band."""
+    charts = defaultdict(list)
+    for name in names:
+        band = {"lower": f"{name}/observed_min", "upper": f"{name}/observed_max"}
+        series = [
+            layout_pb2.MarginChartContent.Series(value=f"{name}/{end}", **band)
+            for end in ("min", "max")
+        ]
+        margin = layout_pb2.MarginChartContent(series=series)
+        charts[name.split(".")[0]].append(layout_pb2.Chart(title=name, margin=margin))
+    return layout_pb2.Layout(
+        category=[layout_pb2.Category(title=layer, chart=each) for layer, each in charts.items()]
+    )
+
+
+def _histogram(tag: str, values: NDArray[np.float32]) -> Summary.Value:
+    flat = values.ravel()
+    # A stride of one more than a multiple of the channels visits all of them.
+    channels = values.shape[-1]
+    sample = flat[:: flat.size // HISTOGRAM_SAMPLE // channels * channels + 1].astype(np.float64)
+    sample = np.nan_to_num(sample, posinf=0, neginf=0)
+    counts, edges = np.histogram(sample, HISTOGRAM_BINS)
+    entry = Summary.Value(tag=tag)
+    entry.histo.min, entry.histo.max, entry.histo.num = edges[0], edges[-1], sample.size
+    entry.histo.sum, entry.histo.sum_squares = sample.sum(), np.square(sample).sum()
+    entry.histo.bucket_limit.extend(edges[1:])
+    entry.histo.bucket.extend(counts)
+    return entry
+
+
+def _plain_text(text: str) -> str:
+    """Keep Markdown and HTML from reading anything into a table cell."""
+    escaped = html.escape(text, quote=False)
+    return re.sub(r"[|*_`\[\]\\\n]", lambda match: f"&#{ord(match[0])};", escaped)

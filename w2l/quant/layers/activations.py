@@ -1,0 +1,68 @@
+"""Activations as layers of their own. A ReLU is free as the `activation` of the layer before."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from w2l.graph import ops
+from w2l.graph.records import Op, Tensor
+from w2l.quant.grids.grid import Grid, rounding_to
+from w2l.quant.layers.base import OneInputLayer, Position
+from w2l.quant.layers.fake_quant import FakeQuant
+
+
+def moved(x: tf.Tensor, source: FakeQuant) -> Position:
+    """Where a tensor on the grid of `source` lands on another, as `ops.average` computes it."""
+    return lambda grid: tf.round(x / source.grid.scale) * (source.grid.scale / grid.scale)
+
+
+@keras.saving.register_keras_serializable("w2l")
+class QuantReLU(OneInputLayer):
+    """ReLU, clipped at `max_value` if there is one. With `activation=None` it only changes grid."""
+
+    def __init__(
+        self, max_value: float | None = None, activation: str | None = "relu", **kwargs: Any
+    ) -> None:
+        super().__init__(activation=activation, max_value=max_value, **kwargs)
+
+    def forward(self, inputs: tf.Tensor) -> tuple[tf.Tensor, Position | None]:
+        return inputs, moved(inputs, self.input_quants[0]) if self.is_integer() else None
+
+    def lower(self, inputs: Sequence[Tensor]) -> list[Op]:
+        return self.with_activation(
+            lambda output, fused: ops.average(inputs[0], output, ops.Window(), fused)
+        )
+
+    def get_config(self) -> dict[str, Any]:
+        return self.config_with("activation")
+
+
+@keras.saving.register_keras_serializable("w2l")
+class QuantLeakyReLU(OneInputLayer):
+    """Multiplies values below zero by `negative_slope`."""
+
+    def __init__(self, negative_slope: float = 0.3, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.negative_slope = float(negative_slope)
+
+    def forward(self, inputs: tf.Tensor) -> tuple[tf.Tensor, Position | None]:
+        def position(grid: Grid) -> tf.Tensor:
+            """XNNPACK's kernel: a multiplier in 256ths for each sign, and halves round up."""
+            scale = self.input_quants[0].grid.scale
+            steps, ratio = tf.round(inputs / scale), scale / grid.scale
+            above, below = (tf.round(256 * r) for r in (ratio, ratio * self.negative_slope))
+            unrounded = steps * tf.where(steps > 0, above, below) / 256
+            return rounding_to(tf.floor(unrounded + 0.5), unrounded)
+
+        real = tf.nn.leaky_relu(inputs, self.negative_slope)
+        return real, position if self.is_integer() else None
+
+    def lower(self, inputs: Sequence[Tensor]) -> list[Op]:
+        (x,) = inputs
+        output = self.output_quant.tensor(x.shape).but(free=x.free)
+        return [Op("LEAKY_RELU", (x,), output, {"alpha": self.negative_slope})]
+
+    def get_config(self) -> dict[str, Any]:
+        return self.config_with("negative_slope")

@@ -1,0 +1,85 @@
+"""The quantized 2-D convolution, dense or depthwise."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from w2l.graph.ops import Pair, Window
+from w2l.quant.layers.base import Shape
+from w2l.quant.layers.dense import matmul
+from w2l.quant.layers.weighted import WeightedLayer
+
+
+def pair(value: int | Sequence[int]) -> Pair:
+    return (value, value) if isinstance(value, int) else (value[0], value[1])
+
+
+def convolve(x: tf.Tensor, kernel: tf.Tensor, window: Window, depthwise: bool) -> tf.Tensor:
+    """`x` is [batch, height, width, channels], and `kernel` a matrix with a column per filter."""
+    if window.size == window.strides == (1, 1) and not depthwise:
+        return matmul(x, kernel)
+    kernel = tf.reshape(kernel, [*window.size, x.shape[-1], -1])
+    if not depthwise:
+        return tf.nn.convolution(x, kernel, window.strides, window.padding, None, window.dilation)
+    # TensorFlow wants both strides alike here. In 1-D the height is 1, where any stride will do.
+    strides = [1, window.strides[1], window.strides[1], 1]
+    return tf.nn.depthwise_conv2d(x, kernel, strides, window.padding, dilations=window.dilation)
+
+
+def shape_after(window: Window, shape: Shape, channels: int | None) -> Shape:
+    sizes = (size and window.length_after(size, axis) for axis, size in enumerate(shape[1:3]))
+    return (shape[0], *sizes, channels)
+
+
+@keras.saving.register_keras_serializable("w2l")
+class QuantConv2D(WeightedLayer):
+    """A 2-D convolution over [batch, height, width, channels], with "valid" or "same" padding.
+
+    A `depthwise` one filters each channel on its own, so `filters` is a multiple of the channels.
+    """
+
+    def __init__(
+        self,
+        filters: int,
+        kernel_size: int | Sequence[int],
+        strides: int | Sequence[int] = 1,
+        padding: str = "valid",
+        dilation_rate: int | Sequence[int] = 1,
+        depthwise: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.filters, self.padding, self.depthwise = filters, padding, depthwise
+        self.kernel_size, self.strides = pair(kernel_size), pair(strides)
+        self.dilation_rate = pair(dilation_rate)
+        if padding not in ("valid", "same"):
+            raise ValueError(f"{self.name}: padding must be valid or same, not {padding!r}")
+        if max(self.strides) > 1 and max(self.dilation_rate) > 1:
+            raise ValueError(f"{self.name}: use strides or dilation_rate, not both")
+        if depthwise and self.strides[0] != self.strides[1]:
+            raise ValueError(f"{self.name}: TensorFlow needs equal strides in a depthwise layer")
+
+    def geometry(self, channels: int = 0) -> tuple[Window, bool]:
+        sizes = (pair(self.kernel_size), pair(self.strides))
+        return Window(*sizes, self.padding.upper(), pair(self.dilation_rate)), self.depthwise
+
+    def build(self, input_shape: Shape) -> None:
+        channels = input_shape[-1] or 0
+        if len(input_shape) != 4:
+            raise ValueError(f"{self.name} takes four axes, not {input_shape}; use QuantConv1D")
+        if self.depthwise and self.filters % channels:
+            raise ValueError(f"{self.name}: depthwise filters must be a multiple of {channels}")
+        taps = self.kernel_size[0] * self.kernel_size[1]
+        self.add_kernel_and_bias(taps * (1 if self.depthwise else channels), self.filters)
+
+    def products(self, x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+        return convolve(x, kernel, *self.geometry())
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return shape_after(self.geometry()[0], input_shape, self.filters)
+
+    def get_config(self) -> dict[str, Any]:
+        names = ["filters", "kernel_size", "strides", "padding", "dilation_rate", "depthwise"]
+        return self.config_with(*names)

@@ -1,0 +1,37 @@
+"""A gain and an offset for each channel."""
+
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from w2l.graph.ops import Window
+from w2l.quant.layers.base import Shape
+from w2l.quant.layers.weighted import WeightedLayer
+
+
+@keras.saving.register_keras_serializable("w2l")
+class QuantRescaling(WeightedLayer):
+    """`x * scale + offset`, each a number or one for each channel. They train only if `learn`."""
+
+    def __init__(self, scale: Any, offset: Any = 0.0, learn: bool = False, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.scale, self.offset = np.asarray(scale).tolist(), np.asarray(offset).tolist()
+        self.learn = learn
+
+    def build(self, input_shape: Shape) -> None:
+        channels = input_shape[-1] or 0
+        self.add_kernel_and_bias(1, channels, trainable=self.learn)
+        with tf.init_scope():
+            self.kernel.assign(np.broadcast_to(np.float32(self.scale), (1, channels)))
+            self.bias.assign(np.broadcast_to(np.float32(self.offset), (channels,)))
+
+    def products(self, x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+        return x * kernel[0]
+
+    def geometry(self, channels: int = 0) -> tuple[Window, bool]:
+        return Window(), True
+
+    def get_config(self) -> dict[str, Any]:
+        return self.config_with("scale", "offset", "learn")

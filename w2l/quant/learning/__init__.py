@@ -1,0 +1,1 @@
+"""How ranges move: switching, calibrating and watching quantizers, and their optimizer."""

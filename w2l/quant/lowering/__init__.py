@@ -1,0 +1,5 @@
+"""From a Keras model of quantized layers to its integer graph."""
+
+from w2l.quant.lowering.walk import Lowered, lower
+
+__all__ = ["Lowered", "lower"]

@@ -1,0 +1,1 @@
+"""Lose less and say what was lost, for any model of quantized layers."""

@@ -1,0 +1,1 @@
+"""The model file: its metadata, and its network in LiteRT."""
