@@ -16,7 +16,9 @@ Rate = Annotated[float, Between(0, 1)]
 Decibels = Annotated[float, Between(0, 60)]
 
 DERIVED_ALPHABET = "auto"
+MAX_STRIDE = 64
 KERAS_SUFFIXES = (".keras", ".h5", ".hdf5")
+MODEL_SUFFIXES = (*KERAS_SUFFIXES, ".onnx")
 
 
 @dataclass(frozen=True)
@@ -115,6 +117,7 @@ class ModelConfig:
     look_ahead: Annotated[int, Between(0, 1000)]  # input frames by which the output is delayed
 
     trim = 0  # causal padding keeps every frame
+    blank = None  # it is the last class
 
     @property
     def unrolled(self) -> list[BlockConfig]:
@@ -156,7 +159,7 @@ class ModelConfig:
 class StockModel:
     """Stands for `model` in a run that starts from a user's Keras file, and is measured from it."""
 
-    stride: Annotated[int, Between(1, 64)]
+    stride: Annotated[int, Between(1, MAX_STRIDE)]
     trim: Annotated[int, Between(0, 20_000)]  # input frames that unpadded layers use up
     blank: Steps | None  # its class, unless that is the last
     look_ahead = 0  # its output is not delayed
@@ -174,13 +177,21 @@ class QuantConfig:
     range_rate: Rate  # the largest step of an end, as a share of its range's width
     local_weight: Annotated[float, Between(0, 1e3)]  # of the local term, against the CTC loss
     distill: Share  # how much of the loss is matching the float model, in place of CTC
-    bits: dict[str, Bits] = field(default_factory=dict)  # by layer or quantizer name
-    # Choose 4 or 8 bits for each kernel, by what its rounding costs, so that the file fits this.
+    bits: dict[str, Bits] = field(default_factory=dict)  # by quantizer, or by layer for its weights
+    # Choose 8, 4 or 2 bits for each kernel, by what its rounding costs, so that the file fits this.
     budget_bytes: Count | None = added(None)
+    pointwise_bits: Bits | None = added(None, 3)  # for dense layers and 1x1 convolutions alone
+    products_only: bool = added(False, 3)  # all but convolutions and dense layers stays in float
+    keep_float: tuple[str, ...] = added((), 3)  # layers that stay in float, by name
 
     def __post_init__(self) -> None:
         if self.budget_bytes and not self.per_channel:
             raise InputError("quant.budget_bytes needs 4-bit kernels; add quant=int8")
+
+    @property
+    def has_narrow_kernels(self) -> bool:
+        """Those are rounded with care before the first step, and their ranges then stay."""
+        return bool(self.budget_bytes or self.pointwise_bits)
 
 
 def with_width_defaults(quant: dict[str, Any]) -> dict[str, Any]:

@@ -26,9 +26,9 @@ def parse(kind: type[T], data: Any, key: str = "") -> T:
     return typing.cast(T, _parse(kind, data, key))
 
 
-def added(default: T) -> T:
-    """The default of a field that came after format version 1, and keeps what that version did."""
-    return dataclasses.field(default=default, metadata={"added": True})
+def added(default: T, version: int = 2) -> T:
+    """The default of a field that came with that format version. It keeps what earlier ones did."""
+    return dataclasses.field(default=default, metadata={"added": version})
 
 
 def to_fields(value: Any) -> Any:
@@ -43,13 +43,14 @@ def to_fields(value: Any) -> Any:
 
 
 def version_needed(value: Any) -> int:
-    """2 if any added field is in use, and otherwise 1."""
+    """That of the newest field in use."""
     if isinstance(value, tuple):
         return max(map(version_needed, value), default=1)
     if not dataclasses.is_dataclass(value):
         return 1
     pairs = [(field, getattr(value, field.name)) for field in dataclasses.fields(value)]
-    return max(2 if f.metadata and held != f.default else version_needed(held) for f, held in pairs)
+    own = [f.metadata["added"] for f, held in pairs if f.metadata and held != f.default]
+    return max([*own, *(version_needed(held) for _, held in pairs)])
 
 
 def flatten(value: Any, key: str = "") -> dict[str, Any]:

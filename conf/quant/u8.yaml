@@ -11,3 +11,6 @@ local_weight: auto  # 1, or 0 at low widths
 distill: 0
 bits: {}
 budget_bytes: null
+pointwise_bits: null
+products_only: false
+keep_float: []

@@ -1,4 +1,4 @@
-# int8 with packed 4-bit weights, except in the first and last layer.
+# int8, with 4-bit weights in the 1x1 convolutions and dense layers between the first and the last.
 defaults: [int8, _self_]
 
-weight_bits: 4
+pointwise_bits: 4

@@ -1,7 +1,8 @@
 """Print what export measured."""
 
-from w2l.cli.tables import share
+from w2l.cli.tables import listed, share
 from w2l.export.pipeline import Report
+from w2l.quant.quality.fidelity import POOR_DB
 from w2l.targets.micro import INSTALL
 
 
@@ -23,6 +24,13 @@ def print_report(report: Report) -> None:
             f"        {parity.allowance_reason}, so each layer alone may be one code off; "
             f"the most was {max(parity.layer_steps.values())}."
         )
+    if parity.inexact_ops:
+        print(f"        These ops may be one code off: {', '.join(parity.inexact_ops)}.")
+    if parity.float_ops:
+        print(f"Float:  {listed(parity.float_ops)}.")
+    print(f"Loss:   the logits keep {parity.snr_db:.1f} dB of the float model's.")
+    if parity.snr_db < POOR_DB:
+        print("        That is little. If the WER suffers too, `w2l sensitivity` finds the cause.")
     rates = ", ".join(f"{name} {score.wer:.2%}" for name, score in scores.items())
     print(f"WER:    {rates}, on {report.scored_on} ({scores['file'].words:,} words).")
     if report.unrounded:

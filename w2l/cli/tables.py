@@ -14,3 +14,8 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
 def share(part: int, whole: int) -> str:
     """Rounded down, so that 100% means all."""
     return f"{part * 10_000 // whole / 100:g}%"
+
+
+def listed(names: Sequence[str], most: int = 12) -> str:
+    rest = f", and {len(names) - most} more, which the JSON lists" if names[most:] else ""
+    return ", ".join(names[:most]) + rest

@@ -11,7 +11,7 @@ from w2l.runtime.model.network import Network
 from w2l.schema import version_needed
 
 # TFLite Micro's resolver names its methods for the ops in CamelCase, but for these.
-IRREGULAR = {"Conv2d": "Conv2D", "Pool2d": "Pool2D"}
+IRREGULAR = {"Conv2d": "Conv2D", "Pool2d": "Pool2D", "Matmul": "MatMul", "Cumsum": "CumSum"}
 
 
 def _array(kind: str, name: str, values: Iterable[str], shared: bool = False) -> str:

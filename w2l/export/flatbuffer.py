@@ -31,21 +31,31 @@ def tensor_index(model: Any, name: str) -> int:
     return [tensor.name for tensor in model.subgraphs[0].tensors].index(name.encode())
 
 
-def cut_out(model: Any, output: int, boundary: Collection[int]) -> Any:
-    """A model of just the ops that compute tensor `output` from the nearest `boundary` tensors."""
-    graph = copy.copy(model.subgraphs[0])
-    needed = {output}
-    operators: list[Any] = []
-    for operator in reversed(graph.operators):
+def ops_behind(model: Any, output: int, boundary: Collection[int]) -> tuple[list[Any], list[int]]:
+    """The ops that compute tensor `output` from the nearest `boundary` tensors, and those tensors."""
+    needed, operators = {output}, []
+    for operator in reversed(model.subgraphs[0].operators):
         produced = operator.outputs[0]
         if produced in needed and (produced == output or produced not in boundary):
-            operators.insert(0, operator)
-            needed |= set(operator.inputs)
-    graph.operators, graph.outputs = operators, [output]
-    graph.inputs = sorted((needed - {output}) & set(boundary))
-    part = copy.copy(model)
+            operators.append(operator)
+            needed.update(operator.inputs)
+    return operators[::-1], sorted(index for index in needed - {output} if index in boundary)
+
+
+def cut_out(model: Any, operators: Sequence[Any], inputs: Sequence[int]) -> Any:
+    """A model of just those ops, and of no tensor or weight but theirs."""
+    part, graph = copy.copy(model), copy.copy(model.subgraphs[0])
+    used = dict.fromkeys(index for each in operators for index in (*each.inputs, *each.outputs))
+    places = {index: place for place, index in enumerate(used)}
+    graph.tensors = [copy.copy(graph.tensors[index]) for index in used]
+    part.buffers = [tflite.BufferT(), *(model.buffers[tensor.buffer] for tensor in graph.tensors)]
+    for place, tensor in enumerate(graph.tensors, 1):
+        tensor.buffer = place
+    graph.operators = list(map(copy.copy, operators))
+    for each in graph.operators:
+        each.inputs, each.outputs = (
+            [places[i] for i in end] for end in (each.inputs, each.outputs)
+        )
+    graph.inputs, graph.outputs = [places[index] for index in inputs], graph.operators[-1].outputs
     part.subgraphs, part.signatureDefs, part.metadata = [graph], None, None
-    # Other layers' weights stay out, or a large model would be copied once for each layer.
-    used = {graph.tensors[index].buffer for index in needed}
-    part.buffers = [b if i in used else tflite.BufferT() for i, b in enumerate(model.buffers)]
     return part

@@ -1,27 +1,38 @@
-"""The checks that every export must pass: the file, read back and run, is the trained model."""
+"""The checks that every export must pass: the file, read back and run, is the trained model.
 
+The file is cut at each layer's output and at its own, so every op lies in some piece. Each piece is
+fed what training had there, and must give what training gave.
+"""
+
+import itertools
 import platform
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import keras
 import numpy as np
+import tensorflow as tf
 from ai_edge_litert import schema_py_generated as tflite
 from numpy.typing import NDArray
 
 from w2l.errors import InputError
-from w2l.export.flatbuffer import cut_out, tensor_index
-from w2l.graph.passes import scheme_of
+from w2l.export.flatbuffer import cut_out, ops_behind
+from w2l.graph.passes import FULLY_CONNECTED, scheme_of
 from w2l.graph.records import Tensor
 from w2l.graph.writer import pack
 from w2l.quant import FakeQuant
 from w2l.quant.layers import tracing
-from w2l.quant.lowering.walk import Lowered
-from w2l.runtime.model.file import unpack
+from w2l.quant.lowering import Lowered
+from w2l.runtime.model.file import op_name, unpack
 from w2l.runtime.model.network import Runner
 
 Codes = NDArray[np.int32]
+
+TYPES = tflite.TensorType
+STORED_AS = {TYPES.UINT8: np.uint8, TYPES.INT8: np.int8}
+FLOAT_TOLERANCE = 1e-3  # of a tensor's largest value; its sums run in another order
 
 
 class Mismatch(InputError):
@@ -39,12 +50,11 @@ class Agreement:
     allowed_layer_steps: int
     allowance_reason: str | None
     inexact_ops: tuple[str, ...]  # each may be one code off, on any machine
+    float_ops: tuple[str, ...] = ()  # the layers that are not integer
 
 
 def allowed_steps(scheme: str) -> tuple[int, str | None]:
-    """How far one isolated layer may be from training on this machine, and why if not zero."""
-    if scheme == "w4":
-        return 1, "LiteRT's 4-bit kernels round differently"
+    """How far any isolated layer may be from training on this machine, and why if not zero."""
     if scheme == "u8" and platform.machine().lower() not in ("x86_64", "amd64"):
         return 1, "uint8 kernels round differently on Arm"
     return 0, None
@@ -55,36 +65,67 @@ def to_codes(values: Any, tensor: Tensor) -> Codes:
     return (steps + tensor.zero_point).clip(0, 255).astype(np.int32)
 
 
+def stored(values: Any, tensor: Any) -> NDArray[Any]:
+    """Real values as a tensor of the file holds them."""
+    array = np.asarray(values, np.float32)
+    array = array.reshape((1, 1, 1, *array.shape)[-len(tensor.shape) :])
+    if tensor.type not in STORED_AS:
+        return array
+    grid, limits = tensor.quantization, np.iinfo(STORED_AS[tensor.type])
+    codes = np.rint(array / grid.scale[0]) + grid.zeroPoint[0]
+    return codes.clip(limits.min, limits.max).astype(STORED_AS[tensor.type])  # type: ignore[no-any-return]
+
+
+def _steps_apart(expected: NDArray[Any], found: NDArray[Any], float_step: float) -> NDArray[Any]:
+    """Floats have no steps, so for them a step is that share of the largest value."""
+    if expected.size != found.size:
+        raise Mismatch(f"the file gives {found.shape}, and the model {expected.shape}")
+    gap = np.abs(expected.ravel().astype(np.float32) - found.ravel())
+    if found.dtype.kind == "f":
+        gap = np.nan_to_num(gap / (float_step * np.abs(expected).max() + 1e-30), nan=255)
+    return gap.clip(0, 255).astype(np.intp)  # type: ignore[no-any-return]
+
+
 class Comparison:
     """Feed it each input with both outputs, and then `conclude`."""
 
     def __init__(self, content: bytes, model: keras.layers.Layer, lowered: Lowered) -> None:
-        self._file, self._model, self._lowered = unpack(content), model, lowered
-        compare_grids(self._file, lowered.quantizers)
+        self.file, self._model, self._lowered = unpack(content), model, lowered
+        compare_grids(
+            self.file, lowered.quantizers, {t.name for t in lowered.graph.tensors if t.capped}
+        )
         self._differences = np.zeros(256, np.intp)
-        self._seen: set[int] = set()
+        self._seen: set[float] = set()
+        self._first: Any = None
         self._worst: tuple[int, Any] = (-1, None)
 
-    def add(self, example: Any, trained: Any, shipped: NDArray[Any]) -> None:
-        """`example` is a batch of one, `trained` the model's output, `shipped` the file's."""
-        (output,) = self._lowered.graph.outputs.values()
-        if np.size(trained) != shipped.size:
-            raise Mismatch(f"the file gives {shipped.shape}, and the model {np.shape(trained)}")
-        steps = np.abs(to_codes(trained, output).ravel() - shipped.ravel())
-        self._differences += np.bincount(steps, minlength=256)
-        self._seen.update(np.unique(shipped).tolist())
-        if steps.max() > self._worst[0]:
-            self._worst = int(steps.max()), example
+    def add(self, example: Any, trained: Any, shipped: Any) -> None:
+        """`example` is a batch of one, `trained` the model's outputs, `shipped` the file's."""
+        graph = self.file.subgraphs[0]
+        self._first = example if self._first is None else self._first
+        for values, found, index in zip(
+            *map(tf.nest.flatten, (trained, shipped)), graph.outputs, strict=False
+        ):
+            steps = _steps_apart(stored(values, graph.tensors[index]), found, 1 / 255)
+            self._differences += np.bincount(steps, minlength=256)
+            self._seen.update(np.unique(found)[:256].tolist() if len(self._seen) < 256 else ())
+            if steps.max() > self._worst[0]:
+                self._worst = int(steps.max()), example
 
     def conclude(self) -> Agreement:
         """Raises Mismatch for the first layer that is further from training than it may be."""
-        graph, (max_steps, example) = self._lowered.graph, self._worst
-        allowed, reason = allowed_steps(scheme_of(graph))
-        inexact = {op.output.name: op.kind for op in graph.ops if op.inexact}
-        layers = layer_differences(self._file, self._model, self._lowered, example)
-        faults = [(name, n) for name, n in layers.items() if n > max(allowed, name in inexact)]
-        # A step that is allowed inside the model may grow on its way to the output.
-        if not allowed and set(inexact.values()) <= {"SOFTMAX"} and max_steps > len(inexact):
+        (max_steps, worst), lowered = self._worst, self._lowered
+        allowed, reason = allowed_steps(scheme_of(lowered.graph))
+        pieces = _Pieces(self.file, lowered)
+        on_worst = layers = pieces.differences(self._model, worst)
+        if worst is not self._first:
+            others = pieces.differences(self._model, self._first)
+            layers = {name: max(steps, others[name]) for name, steps in on_worst.items()}
+        faults = [
+            (name, n) for name, n in layers.items() if n > max(allowed, name in pieces.inexact)
+        ]
+        # A step inside the model may grow on its way out. Without one, none may arrive there.
+        if max_steps and not any(on_worst.values()) and not lowered.float_ops:
             faults.append(("the output", max_steps))
         for name, steps in faults:
             raise Mismatch(
@@ -97,11 +138,12 @@ class Comparison:
             codes=int(self._differences.sum()),
             distinct_codes=len(self._seen),
             max_steps=max_steps,
-            grids=len(self._lowered.quantizers),
+            grids=len(lowered.quantizers),
             layer_steps=layers,
             allowed_layer_steps=allowed,
             allowance_reason=reason,
-            inexact_ops=tuple(inexact.values()),
+            inexact_ops=tuple(dict.fromkeys(pieces.inexact.values())),
+            float_ops=lowered.float_ops,
         )
 
 
@@ -112,7 +154,7 @@ class FloatComparison:
         self._values = self._distinct = 0
 
     def add(self, example: Any, trained: Any, shipped: NDArray[Any]) -> None:
-        if not np.allclose(shipped, trained, atol=1e-3 * np.abs(trained).max()):
+        if _steps_apart(np.asarray(trained), shipped, FLOAT_TOLERANCE).any():
             raise Mismatch("the float file differs from the model; install the pinned LiteRT")
         self._values += shipped.size
         self._distinct = max(self._distinct, len(np.unique(shipped)))
@@ -121,20 +163,17 @@ class FloatComparison:
         return Agreement(self._values, self._values, self._distinct, 0, 0, {}, 0, None, ())
 
 
-def _offset(tensor: Any) -> int:
-    """Signed tensors hold the same codes as unsigned ones, less half their span."""
-    return {tflite.TensorType.INT8: 128, tflite.TensorType.INT4: 8}.get(tensor.type, 0)
-
-
-def compare_grids(file: Any, quantizers: Sequence[FakeQuant]) -> None:
+def compare_grids(file: Any, quantizers: Sequence[FakeQuant], capped: Collection[str] = ()) -> None:
     """Every scale and zero point in the file must equal the trained one, to the bit."""
+    tensors = {tensor.name.decode(): tensor for tensor in reversed(file.subgraphs[0].tensors)}
     for quantizer in quantizers:
-        tensor = file.subgraphs[0].tensors[tensor_index(file, quantizer.name)]
-        trained, shipped = quantizer.grid, tensor.quantization
-        for what, theirs, ours in (
-            ("scale", shipped.scale, trained.scale.numpy()),
-            ("zero point", shipped.zeroPoint + _offset(tensor), trained.zero_point.numpy()),
-        ):
+        tensor, trained = tensors[quantizer.name], quantizer.grid
+        # Signed tensors hold the same codes as unsigned ones, less half their span.
+        offset = {TYPES.INT8: 128, TYPES.INT4: 8, TYPES.INT2: 2}.get(tensor.type, 0)
+        pairs = {"zero point": (tensor.quantization.zeroPoint + offset, trained.zero_point)}
+        if quantizer.name not in capped:
+            pairs = {"scale": (tensor.quantization.scale, trained.scale)} | pairs
+        for what, (theirs, ours) in pairs.items():
             if not np.array_equal(theirs, np.atleast_1d(ours)):
                 raise Mismatch(
                     f"{quantizer.name} is the first tensor that differs: its {what} is "
@@ -143,29 +182,62 @@ def compare_grids(file: Any, quantizers: Sequence[FakeQuant]) -> None:
                 )
 
 
+class _Pieces:
+    """A file, cut at each layer's output and at the model's."""
+
+    def __init__(self, file: Any, lowered: Lowered) -> None:
+        self.file, self.graph = file, file.subgraphs[0]
+        self.names = [tensor.name.decode() for tensor in self.graph.tensors]
+        index = {name: number for number, name in enumerate(self.names)}
+        self.at_place = {place: index[name] for name, place in lowered.calls.items()}
+        self.outputs = list(self.graph.outputs[: len(lowered.graph.outputs)])  # the rest is state
+        boundary = {*self.at_place.values(), *self.graph.inputs}
+        ends = [*self.at_place.values(), *self.outputs]
+        self.pieces = {end: ops_behind(file, end, boundary) for end in ends}
+        loose = {op.output.name for op in lowered.graph.ops if op.inexact}
+        self.inexact = {
+            self.names[end]: op_name(file, operator)
+            for end, (operators, _) in self.pieces.items()
+            for operator in operators
+            if self.names[operator.outputs[0]] in loose
+            and op_name(file, operator) != FULLY_CONNECTED
+        }
+
+    def differences(
+        self, model: keras.Layer, example: Any, kernels: str = "xnnpack"
+    ) -> dict[str, int]:
+        """A tensor is kept only until its last reader has run, since a large model's are large."""
+        tensors, places, found = self.graph.tensors, itertools.count(), {}
+        sources = zip(self.graph.inputs, tf.nest.flatten(example), strict=False)
+        values = {index: stored(x, tensors[index]) for index, x in sources}
+        readers = Counter(index for _, inputs in self.pieces.values() for index in inputs)
+
+        def check(end: int, trained: Any) -> None:
+            operators, inputs = self.pieces[end]
+            values[end] = stored(trained, tensors[end])
+            if operators and self.names[end] not in found:
+                runner = Runner(pack(cut_out(self.file, operators, inputs)), kernels=kernels)
+                start = {i: stored(np.zeros(tensors[i].shape), tensors[i]) for i in inputs}
+                (shipped,) = runner([values.get(index, start[index]) for index in inputs])
+                steps = _steps_apart(values[end], shipped, FLOAT_TOLERANCE)
+                found[self.names[end]] = int(steps.max())
+                readers.subtract(inputs)
+                for index in (index for index in inputs if not readers[index]):
+                    values.pop(index, None)
+
+        def on_call(call: tracing.Call) -> None:
+            if (end := self.at_place.get(next(places))) is not None:
+                check(end, call.output)
+
+        with tracing.watching(on_call):
+            outputs = model(example)
+        for end, output in zip(self.outputs, tf.nest.flatten(outputs), strict=True):
+            check(end, output)
+        return found
+
+
 def layer_differences(
     file: Any, model: keras.layers.Layer, lowered: Lowered, example: Any, kernels: str = "xnnpack"
 ) -> dict[str, int]:
     """The largest difference in steps at each layer, cut out and fed the codes of training."""
-    with tracing.recording() as calls:
-        model(example)
-    graph, tensors = lowered.graph, file.subgraphs[0].tensors
-    (source,) = graph.inputs.values()
-    values = {source.name: example} | {name: calls[n].output for name, n in lowered.calls.items()}
-    codes = {}
-    for record in graph.tensors:
-        if record.name in values:
-            index = tensor_index(file, record.name)
-            found = to_codes(values[record.name], record) - _offset(tensors[index])
-            codes[index] = found[(None,) * (len(tensors[index].shape) - found.ndim)]
-
-    differences = {}
-    for index in list(codes)[1:]:
-        part = cut_out(file, index, {*codes, *file.subgraphs[0].inputs})
-        runner, inputs = Runner(pack(part), kernels=kernels), []
-        for detail in runner.inputs:
-            state = np.full(detail["shape"], detail["quantization"][1])  # an utterance's start
-            inputs.append(codes.get(detail["index"], state).astype(detail["dtype"]))
-        steps = np.abs(runner(inputs)[0] - codes[index]).max()
-        differences[tensors[index].name.decode()] = int(steps)
-    return differences
+    return _Pieces(file, lowered).differences(model, example, kernels)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from w2l.config import StockModel, TargetConfig
+from w2l.config import TargetConfig
 from w2l.errors import InputError
 from w2l.export import building
 from w2l.export.flatbuffer import attach_metadata, pack
@@ -42,16 +42,18 @@ def make_file(
         chunk_frames=chunk,
         causal=receptive_field is not None,
         trim=config.trim,
-        blank=config.blank if isinstance(config, StockModel) else None,
+        blank=config.blank,
     )
     (features,), (logits,) = lowered.graph.inputs.values(), lowered.graph.outputs.values()
     graph = Graph({"features": features}, lowered.graph.ops, {"logits": logits})
     if target.streaming:
         if reason := metadata.why_it_cannot_stream:
+            if layer := streaming.obstacle(graph):
+                reason = f"{layer} reads frames that come later"
             raise InputError(f"this model cannot stream, since {reason}; export it whole")
         graph = streaming.with_state(graph)
     if chunk:
         graph = passes.with_static_shapes(graph)
-    flatbuffer = building.build_flatbuffer(graph, in_float)
+    flatbuffer = building.build_flatbuffer(graph, in_float, micro=target.name == "micro")
     attach_metadata(flatbuffer, metadata, settings)
     return ModelFile.parse(pack(flatbuffer)), lowered

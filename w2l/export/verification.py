@@ -13,14 +13,37 @@ from w2l.export import parity
 from w2l.model.stock import SpeechModel, network_of
 from w2l.model.weights import for_any_shape
 from w2l.quant.lowering.walk import Lowered
+from w2l.quant.quality import fidelity
 from w2l.runtime import Recognizer
+from w2l.runtime.audio.features import Frames
 from w2l.runtime.decoding.greedy import greedy_text
+from w2l.runtime.model.network import Codes, Network
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Parity(parity.Agreement):
     equal_transcripts: int
     clips: int
+    snr_db: float  # of the file's logits, against the float model's
+
+
+def codes_in_two_parts(network: Network, features: Frames) -> Codes:
+    """So that a streaming file has to carry its state across. It must give what it gives whole."""
+    session, inputs = network.session(), network.quantize(features)
+    early, late = np.array_split(inputs, 2)
+    codes = np.concatenate([session.feed(early), session.feed(late, last=True)])
+    if network.metadata.causal:
+        whole = network.session().feed(inputs, last=True).astype(np.float32)
+        # Float stretches may sum in another order for another length.
+        in_float = any(
+            x["dtype"] == np.float32 for x in network.runner.interpreter.get_tensor_details()
+        )
+        if np.abs(whole - codes).mean() > in_float * np.ptp(whole) / 500:
+            raise parity.Mismatch(
+                "the file gives another output in chunks than whole, so none was written; pad "
+                "each causal layer with zeros in front, and in no other way"
+            )
+    return codes
 
 
 def verify(
@@ -36,19 +59,21 @@ def verify(
         comparison = parity.Comparison(recognizer.file.content, network_of(model), lowered)
     models = {name: for_any_shape(each) for name, each in {**others, "simulated": model}.items()}
     network, references, texts = recognizer.network, [], defaultdict(list)
+    losses = []
     for clip in clips:
         features = recognizer.features(clip.samples, clip.sample_rate)
         logits = {name: infer(features[None])[0] for name, infer in models.items()}
-        # In two parts, so that a streaming file has to carry its state across.
-        session, (early, late) = network.session(), np.array_split(network.quantize(features), 2)
-        codes = np.concatenate([session.feed(early), session.feed(late, last=True)])
+        codes = codes_in_two_parts(network, features)
         comparison.add(features[None], logits["simulated"], codes)
         references.append(clip.text)
-        for name, values in (logits | {"file": network.dequantize(codes)}).items():
+        logits["file"] = network.dequantize(codes)
+        losses.append(fidelity.energies(logits["float"][None], logits["file"][None]))
+        for name, values in logits.items():
             texts[name].append(greedy_text(values, recognizer.alphabet))
     if not references:
         raise InputError("there is no usable clip to verify on; pass clips=DATA")
     pairs = zip(texts["simulated"], texts["file"], strict=True)
     same = sum(one == other for one, other in pairs)
-    result = Parity(**vars(comparison.conclude()), equal_transcripts=same, clips=len(references))
+    counts = {"equal_transcripts": same, "clips": len(references)}
+    result = Parity(**vars(comparison.conclude()), **counts, snr_db=fidelity.snr_db(losses))
     return result, {name: score(references, hypotheses) for name, hypotheses in texts.items()}

@@ -1,20 +1,24 @@
 """Graphs to graphs: other storage types, static shapes, and the shapes of the two ends."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from w2l.errors import InputError
 from w2l.graph import ops
-from w2l.graph.records import Graph, Op, Tensor
+from w2l.graph.records import Graph, Kernel, Op, Tensor, frame_by_frame
+from w2l.graph.writer import PACKED_BITS
 
-SIGNED = ("int8", "int4")
+SIGNED = ("int8", *PACKED_BITS)
+FULLY_CONNECTED = Kernel("FULLY_CONNECTED", frame_by_frame, "FullyConnectedOptions")
+Shapes = Mapping[str, Sequence[int | None]]
 
 
 def scheme_of(graph: Graph) -> str:
     types = {tensor.dtype for tensor in graph.tensors}
-    names = {"float32": "float", "int4": "w4", "int8": "int8"}
-    return next((scheme for dtype, scheme in names.items() if dtype in types), "u8")
+    float_ends = all(t.is_float for t in (*graph.inputs.values(), *graph.outputs.values()))
+    names = {"int2": "w2", "int4": "w4", "int8": "w8a8" if float_ends else "int8", "uint8": "u8"}
+    return next((scheme for dtype, scheme in names.items() if dtype in types), "float")
 
 
 def with_matching_types(graph: Graph) -> Graph:
@@ -27,22 +31,28 @@ def with_matching_types(graph: Graph) -> Graph:
                 f"{op.inputs[1].name} has one range, where other weights have one for each "
                 "channel, and TFLite cannot mix those; give every kernel the same per_channel"
             )
-    inputs = set(graph.inputs.values())
-    signed = graph.map(lambda t: _signed(t, f"{t.name}.int8" if t in inputs else t.name))
+    ends = set(graph.inputs.values())
+    signed = graph.map(lambda t: _signed(t, f"{t.name}.int8" if t in ends else t.name))
     outputs = {
-        key: tensor.but(name=f"{tensor.name}.uint8") for key, tensor in graph.outputs.items()
+        key: signed.outputs[key] if y.is_float else y.but(name=f"{y.name}.uint8")
+        for key, y in graph.outputs.items()
     }
-    steps = [Op("QUANTIZE", (graph.inputs[key],), signed.inputs[key]) for key in graph.inputs]
+    steps = [
+        Op(ops.QUANTIZE, (x,), signed.inputs[key])
+        for key, x in graph.inputs.items()
+        if not x.is_float
+    ]
     for before, op in zip(graph.ops, signed.ops, strict=True):
-        if op.kind == "AVERAGE_POOL_2D":  # its int8 kernel breaks ties unlike its uint8 one
+        # This kernel breaks ties in one way for uint8 and in another for int8.
+        if op.kind is ops.AVERAGE_POOL_2D and op.version == 1 and not op.output.is_float:
             x, y = (
                 t.but(name=f"{op.output.name}.{t.name}") for t in (*before.inputs, before.output)
             )
-            steps += [Op("QUANTIZE", op.inputs, x), Op(op.kind, (x,), y, op.options)]
-            steps += [Op("QUANTIZE", (y,), op.output)]
+            steps += [Op(ops.QUANTIZE, op.inputs, x), op.but(inputs=(x,), output=y)]
+            steps += [Op(ops.QUANTIZE, (y,), op.output)]
         else:
             steps.append(op)
-    steps += [Op("QUANTIZE", (signed.outputs[key],), outputs[key]) for key in outputs]
+    steps += [Op(ops.QUANTIZE, (signed.outputs[k],), y) for k, y in outputs.items() if y.scale]
     return Graph(graph.inputs, tuple(steps), outputs)
 
 
@@ -53,8 +63,44 @@ def _signed(tensor: Tensor, name: str) -> Tensor:
     return tensor.but(name=name, dtype="int8", zero_point=tensor.zero_point - 128, data=data)
 
 
+def with_packed_products(graph: Graph) -> Graph:
+    """A 1x1 kernel of 4 or 2 bits as FULLY_CONNECTED, which XNNPACK runs exactly, and fast."""
+    steps: list[Op] = []
+    for op in graph.ops:
+        if not is_packed_product(op):
+            steps.append(op)
+            continue
+        x, kernel, bias = op.inputs
+        assert kernel.data is not None
+        spare = -x.shape[-1] % (8 // PACKED_BITS[kernel.dtype])  # a row must fill its last byte
+        if spare:
+            steps.append(ops.pad(x, f"{op.output.name}.whole", [(0, 0)] * 3 + [(0, spare)]))
+            x = steps[-1].output
+        matrix = np.pad(kernel.data[:, 0, 0], [(0, 0), (0, spare)])
+        inputs = x, kernel.but(shape=matrix.shape, data=matrix), bias
+        options = {"fusedActivationFunction": op.options["fusedActivationFunction"]}
+        version = 10 if kernel.dtype == "int4" else 14
+        options["keepNumDims"] = True
+        steps.append(Op(FULLY_CONNECTED, inputs, op.output, options, version=version))
+    return Graph(graph.inputs, tuple(steps), graph.outputs)
+
+
+def is_packed_product(op: Op) -> bool:
+    return (
+        op.kind is ops.CONV_2D
+        and op.inputs[1].dtype in PACKED_BITS
+        and op.inputs[1].shape[1:] == (1, 1, op.inputs[0].shape[-1])
+        and op.options["strideH"] == op.options["strideW"] == 1
+    )
+
+
 def in_float(graph: Graph) -> Graph:
     """The same network with no rounding: float32 throughout, with the unrounded weights."""
+    same: dict[Tensor, Tensor] = {}
+    for op in graph.ops:
+        if op.kind in (ops.QUANTIZE, ops.DEQUANTIZE):
+            same[op.output] = same.get(op.inputs[0], op.inputs[0])
+    kept = tuple(op for op in graph.ops if op.output not in same)
 
     def unrounded(tensor: Tensor) -> Tensor:
         if tensor.scale is None:
@@ -64,7 +110,7 @@ def in_float(graph: Graph) -> Graph:
             data = (tensor.data - tensor.zero_point) * tensor.scale
         return tensor.but(dtype="float32", scale=None, zero_point=0, data=data)
 
-    return graph.map(unrounded)
+    return Graph(graph.inputs, kept, graph.outputs).map(lambda t: same.get(t, t)).map(unrounded)
 
 
 def with_static_shapes(graph: Graph) -> Graph:
@@ -72,40 +118,32 @@ def with_static_shapes(graph: Graph) -> Graph:
     return graph.map(lambda tensor: tensor.but(free=frozenset()))
 
 
-def with_end_shapes(
-    graph: Graph, input_shape: Sequence[int | None], output_shape: Sequence[int | None]
-) -> Graph:
-    """Give the one input and output the axes that the Keras model has, in place of four."""
-    ((input_key, x),), ((output_key, y),) = graph.inputs.items(), graph.outputs.items()
-    steps = list(graph.ops)
-    if extra := len(x.shape) - len(input_shape):
-        outer = x.but(shape=x.shape[extra:], free=frozenset(axis - extra for axis in x.free))
-        first = ops.reshape(outer, f"{x.name}.4d", [1] * extra + list(input_shape))
-        inner = graph.map(lambda tensor: first.output if tensor is x else tensor)
-        x, steps, y = outer, [first, *inner.ops], inner.outputs[output_key]
-    if len(output_shape) != len(y.shape):
-        steps.append(ops.reshape(y, f"{y.name}.{len(output_shape)}d", output_shape))
-        y = steps[-1].output
-    return Graph({input_key: x}, tuple(steps), {output_key: y})
+def with_end_shapes(graph: Graph, input_shapes: Shapes, output_shapes: Shapes) -> Graph:
+    """Give each input and output the axes that the Keras model has, in place of four."""
+    inputs, first, inner = dict(graph.inputs), [], {}
+    for key, x in graph.inputs.items():
+        if len(input_shapes[key]) != 4:
+            outer = ops.reshape(x, x.name, input_shapes[key]).output
+            first.append(ops.reshape(outer, f"{x.name}.4d", ops.sizes(x)))
+            inputs[key], inner[x] = outer, first[-1].output
+    graph = graph.map(lambda tensor: inner.get(tensor, tensor))
+    outputs, last = dict(graph.outputs), []
+    for key, y in graph.outputs.items():
+        shape = output_shapes[key]
+        if len(shape) != 4:
+            last.append(ops.reshape(y, f"{y.name}.{len(shape)}d", shape))
+            outputs[key] = last[-1].output
+    return Graph(inputs, (*first, *graph.ops, *last), outputs)
 
 
-def check_ratios(graph: Graph) -> None:
-    """XNNPACK's kernels take input and output scales only within some ratio of each other."""
+def check_for_micro(graph: Graph) -> None:
+    """`graph` has its final types."""
+    if not any(tensor.dtype in SIGNED for tensor in graph.tensors):
+        raise InputError("TFLite Micro has no uint8 kernels; quantize with the scheme int8")
     for op in graph.ops:
-        ratios = [np.ravel(t.scale / op.output.scale) for t in op.inputs if t.scale is not None]
-        if "CONV" in op.kind:
-            fits = _within(ratios[2], 2.0**-32, 2.0**8)  # the bias has the scale of the sums
-        elif op.kind == "LEAKY_RELU":
-            both = np.concatenate([ratios[0], ratios[0] * op.options["alpha"]])
-            fits = _within(both, 2.0**-8, 2.0**7)
-        else:
-            fits = op.kind != "ADD" or _within(np.concatenate(ratios), 2.0**-10, 2.0**8)
-        if not fits:
+        two_bits = any(tensor.dtype == "int2" for tensor in op.inputs)
+        if reason := "it has no 2-bit kernels" if two_bits else op.kind.not_on_micro(op):
             raise InputError(
-                f"{op.output.name} has a range too far from its inputs' for integer "
-                "kernels, which usually means the layer is dead; train longer or at a lower rate"
+                f"{op.output.name} cannot run on TFLite Micro, since {reason}; change that "
+                "layer, or export for LiteRT"
             )
-
-
-def _within(values: np.ndarray, low: float, high: float) -> bool:
-    return bool(low <= values.min() <= values.max() < high)

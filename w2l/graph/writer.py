@@ -11,25 +11,7 @@ from w2l.graph.records import Graph, Op, Tensor
 
 ALIGNMENT = 16  # TFLite Micro reads weights in place, and needs them aligned
 
-# For each op: its table of options, and the version that a runtime needs for uint8 and for int8.
-OPS = {
-    "ADD": ("AddOptions", 1, 2),
-    "AVERAGE_POOL_2D": ("Pool2DOptions", 1, 2),
-    "CONCATENATION": ("ConcatenationOptions", 1, 2),
-    "CONV_2D": ("Conv2DOptions", 1, 3),
-    "DEPTHWISE_CONV_2D": ("DepthwiseConv2DOptions", 2, 3),
-    "LEAKY_RELU": ("LeakyReluOptions", 1, 1),
-    "MAX_POOL_2D": ("Pool2DOptions", 1, 2),
-    "MEAN": ("ReducerOptions", 1, 2),
-    "MINIMUM": ("MaximumMinimumOptions", 1, 2),
-    "PAD": ("PadOptions", 1, 2),
-    "QUANTIZE": ("QuantizeOptions", 1, 1),
-    "REDUCE_MAX": ("ReducerOptions", 1, 2),
-    "RESHAPE": (None, 1, 1),
-    "SOFTMAX": ("SoftmaxOptions", 1, 2),
-    "STRIDED_SLICE": ("StridedSliceOptions", 1, 2),
-}
-INT4_VERSION = 7
+PACKED_BITS = {"int4": 4, "int2": 2}
 ENUMS = {"padding": tflite.Padding, "fusedActivationFunction": tflite.ActivationFunctionType}
 
 
@@ -78,22 +60,23 @@ def _tensor(tensor: Tensor, model: Any) -> Any:
 
 
 def _stored(codes: np.ndarray, dtype: str) -> bytes:
-    if dtype != "int4":
+    if dtype not in PACKED_BITS:
         return codes.astype(dtype).tobytes()
-    nibbles = np.pad(codes.astype(np.int32) & 15, (0, len(codes) % 2))
-    return bytes((nibbles[::2] | nibbles[1::2] << 4).astype(np.uint8))
+    bits = PACKED_BITS[dtype]  # the first value goes in a byte's lowest bits
+    spelt = np.unpackbits(codes.astype(np.int8).view(np.uint8)[:, None], 1, bits, "little")
+    return np.packbits(spelt, bitorder="little").tobytes()
 
 
 def _version(op: Op) -> int:
-    types = {tensor.dtype for tensor in op.inputs}
-    _, unsigned, signed = OPS[op.kind]
-    return INT4_VERSION if "int4" in types else signed if "int8" in types else unsigned
+    unsigned, signed = op.kind.versions
+    is_signed = any(tensor.dtype == "int8" for tensor in op.inputs)
+    return max(op.version, signed if is_signed else unsigned)
 
 
 def _operator_code(kind: str, version: int) -> Any:
     code = tflite.OperatorCodeT()
-    code.builtinCode = code.deprecatedBuiltinCode = getattr(tflite.BuiltinOperator, kind)
-    code.version = version
+    code.builtinCode, code.version = getattr(tflite.BuiltinOperator, kind), version
+    code.deprecatedBuiltinCode = min(code.builtinCode, 127)  # this older field is one byte
     return code
 
 
@@ -101,7 +84,7 @@ def _operator(op: Op, index: dict[Tensor, int], codes: list[tuple[str, int]]) ->
     result = tflite.OperatorT()
     result.opcodeIndex = codes.index((op.kind, _version(op)))
     result.inputs, result.outputs = [index[tensor] for tensor in op.inputs], [index[op.output]]
-    if table := OPS[op.kind][0]:
+    if table := op.kind.table:
         values = {k: getattr(ENUMS[k], v) if k in ENUMS else v for k, v in op.options.items()}
         result.builtinOptionsType = getattr(tflite.BuiltinOptions, table)
         result.builtinOptions = getattr(tflite, f"{table}T")(**values)

@@ -1,45 +1,30 @@
-"""Makes each quantizer with the bit width and rule that the config gives it."""
+"""A run's `quant` settings as the recipe that makes its quantizers."""
 
 from w2l.config import QuantConfig
 from w2l.errors import InputError
-from w2l.quant import FakeQuant
+from w2l.quant.conversion.recipe import Recipe
 from w2l.schema import did_you_mean
 
 SAMPLE_EVERY = 4  # neighbouring frames are alike, so a quarter of them describes a range well
+SHARED = ("per_channel", "products_only", "keep_float", "bits", "rule")
+WIDTHS = ("weight_bits", "pointwise_bits", "activation_bits", "edge_bits")
 
 
-class Quantizers:
-    """Names are `layer.tensor`, and `config.bits` may name either the whole or the layer."""
-
+class Quantizers(Recipe):
     def __init__(self, config: QuantConfig) -> None:
-        self.config = config
-        self.names: set[str] = set()
-
-    def weights(self, name: str, edge: bool = False) -> FakeQuant:
-        bits = self.config.edge_bits if edge else self.config.weight_bits
-        return self._make(name, bits, per_channel=self.config.per_channel, sample_every=1)
-
-    def activation(self, name: str, edge: bool = False) -> FakeQuant:
-        bits = self.config.edge_bits if edge else self.config.activation_bits
-        return self._make(name, bits, per_channel=False, sample_every=SAMPLE_EVERY)
-
-    def _make(self, name: str, bits: int, per_channel: bool, sample_every: int) -> FakeQuant:
-        config, layer = self.config, name.rpartition(".")[0] or name
-        self.names |= {name, layer}
-        quantizer = FakeQuant(
-            bits=config.bits.get(name, config.bits.get(layer, bits)),
-            rule=config.rule,
-            initial_range=(0.0, 1.0),
-            per_channel=per_channel,
-            local_weight=config.local_weight,
-            sample_every=sample_every,
-            name=name,
+        super().__init__(
+            **{key: getattr(config, key) for key in (*SHARED, *WIDTHS)},
+            # A saved range means what it meant only on the grid that it was trained for.
+            all_codes_up_to=4 if config.pointwise_bits else 2 if config.budget_bytes else 0,
+            settings={"initial_range": (0.0, 1.0), "local_weight": config.local_weight},
+            sample_every=SAMPLE_EVERY,
         )
-        quantizer.pinned = False  # 0..1 only holds the place until `quant.init` has had its say
-        return quantizer
+        self.config = config
 
-    def check_all_bits_were_used(self) -> None:
-        for name in self.config.bits.keys() - self.names:
+    def check_names(self) -> None:
+        for name in self.bits.keys() - self.names:
             raise InputError(
                 f"quant.bits names {name}, which the model lacks; {did_you_mean(name, self.names)}"
             )
+
+    check_all_bits_were_used = check_names

@@ -17,5 +17,7 @@ def file_bytes(model: SpeechModel, front_end: FrontEnd) -> int:
     graph = lower(network_of(model), (1, None, front_end.size), (1, frames, front_end.size)).graph
     if streaming.receptive_field(graph):
         graph = streaming.with_state(graph)
-    content = writer.pack(writer.to_flatbuffer(passes.with_matching_types(graph)))
+    content = writer.pack(
+        writer.to_flatbuffer(passes.with_matching_types(passes.with_packed_products(graph)))
+    )
     return len(content) + len(json.dumps(to_fields(front_end))) + SLACK

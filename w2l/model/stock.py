@@ -1,23 +1,23 @@
 """A user's own CTC model, in the shape that training and export expect of wav2letter."""
 
-import json
-from collections.abc import Iterable
 from typing import Any, TypeAlias
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from w2l.config import QuantConfig, StockModel
+from w2l.config import MAX_STRIDE, ModelConfig, QuantConfig, StockModel
 from w2l.errors import InputError
-from w2l.model.keras_files import check_layers
 from w2l.model.quantizers import Quantizers
 from w2l.model.wav2letter import Wav2Letter
-from w2l.quant import Mode, use_mode
-from w2l.quant.conversion.building import equalize, rebuild
-from w2l.quant.conversion.quantizing import check_same_function
-from w2l.quant.conversion.stock import read_steps
-from w2l.quant.layers.base import Shape
+from w2l.quant.conversion import naming
+from w2l.quant.conversion.building import build
+from w2l.quant.conversion.free_axes import WrongLength
+from w2l.quant.conversion.graph import Graph, Node
+from w2l.quant.conversion.sources import Source
+from w2l.quant.layers import Shape
+from w2l.quant.layers.attention import QuantLogSoftmax, QuantSoftmax
+from w2l.quant.layers.moves import Rearrange
 
 PROBE_FRAMES = 5760  # a multiple of every usual stride, and longer than any receptive field
 
@@ -56,7 +56,7 @@ def _spare_axes(shape: Shape) -> list[int]:
 class StockSpeech(keras.Model):
     """Features [batch, T, F] to logits [batch, ceil((T - trim) / stride), classes], blank last."""
 
-    def __init__(self, quantized: keras.Model, config: StockModel) -> None:
+    def __init__(self, quantized: keras.Model, config: ModelConfig | StockModel) -> None:
         super().__init__(name="stock")
         self.unordered = Frames(quantized)
         self.config, self.feature_count = config, self.unordered.feature_count
@@ -68,8 +68,12 @@ class StockSpeech(keras.Model):
             raise InputError(
                 "a speech file takes any length; start the model with keras.Input([None, features])"
             )
-        if isinstance(last := quantized.layers[-1], keras.layers.Softmax):
-            quantized = keras.Model(quantized.inputs[0], last.input)  # decoders want the logits
+        if len(quantized.inputs) > 1 or len(quantized.outputs) > 1:
+            raise InputError("a speech file has one input and one output; pass such a model")
+        logits, last = quantized.outputs[0], (keras.layers.Softmax, QuantLogSoftmax)
+        while isinstance(layer := naming.layer_of(logits), (keras.layers.Identity, *last)):
+            logits = layer.input  # decoders want no probabilities
+        quantized = keras.Model(quantized.inputs[0], logits)
         found = quantized.outputs[0].shape[-1]
         if found != classes:
             raise InputError(
@@ -106,45 +110,59 @@ def _stride_and_trim(model: keras.Model) -> tuple[int, int]:
     growth = length(2 * PROBE_FRAMES) - length(PROBE_FRAMES)
     if not 1 <= growth <= PROBE_FRAMES:
         raise InputError("the model's output does not grow with its input; pass a CTC model")
-    stride = round(PROBE_FRAMES / growth)
+    if (stride := round(PROBE_FRAMES / growth)) > MAX_STRIDE:
+        raise InputError(
+            f"the model gives one frame for every {stride}, and the limit is {MAX_STRIDE}; "
+            "lower its strides"
+        )
     longest = max(
         n for n in range(PROBE_FRAMES, PROBE_FRAMES + stride) if length(n) == length(PROBE_FRAMES)
     )
     return stride, longest - length(longest) * stride
 
 
-def rebuilt(stock: keras.Model, quant: QuantConfig, clips: Iterable[Any] = ()) -> keras.Model:
-    """Its layers as ours, with a free time axis and no softmax. `clips` even out its channels."""
-    steps = read_steps(stock)
-    if any(step.placed for step in steps):
-        raise InputError("the model holds a FakeQuant; pass its float form, and set quant.bits")
-    shape = list(stock.inputs[0].shape)
+def speech_graph(source: Source) -> Graph:
+    """With a free time axis, and without a last softmax, since decoders want the logits."""
+    if len(specs := tf.nest.flatten(source.specs)) != 1:
+        raise InputError(
+            f"the model has {len(specs)} inputs; pass one from features to logits, with no "
+            "labels, lengths or loss in it"
+        )
+    shape = specs[0].shape.as_list()
     time = next(axis for axis in range(1, len(shape)) if axis not in _spare_axes(tuple(shape)))
     fixed, shape[time] = shape[time], None
-    softmax = steps.pop() if steps[-1].kind is keras.layers.Softmax else None
-    quants = Quantizers(quant)
     try:
-        model = rebuild(steps, tuple(shape), quants, "quantized")
-    except ValueError as error:
+        graph = source.graph(tf.nest.pack_sequence_as(source.specs, [tf.TensorSpec(shape)]))
+    except WrongLength as error:
+        if fixed is None:
+            raise
         raise InputError(
             f"the model takes only {fixed} frames, and speech comes in any length; "
             "build it on keras.Input([None, features]), without Flatten"
         ) from error
-    quants.check_all_bits_were_used()
-    if batches := [Frames(model).to_model(clip[None]) for clip in clips]:
-        equalize(model, steps, batches)
-        probe = np.resize(batches[0], [1, *(size or fixed or 400 for size in shape[1:])])
-        whole = keras.Sequential([model, keras.layers.Softmax()]) if softmax else model
-        with use_mode(model, Mode.FLOAT):
-            check_same_function(stock, whole, probe)
-    return model
+    if any(node.placed for node in graph.nodes):
+        raise InputError("the model holds a FakeQuant; pass its float form, and set quant.bits")
+    return logits_graph(graph)
 
 
-def from_architecture(architecture: str, config: StockModel, quant: QuantConfig) -> StockSpeech:
-    """`architecture` is a stock model's config as JSON. The weights are left to the caller."""
-    fields = json.loads(architecture)
-    check_layers(fields)
-    return StockSpeech(rebuilt(keras.saving.deserialize_keras_object(fields), quant), config)
+def logits_graph(graph: Graph) -> Graph:
+    (features,), results = tf.nest.flatten(graph.inputs), tf.nest.flatten(graph.outputs)
+    if len(results) != 1:
+        raise InputError(f"the model has {len(results)} outputs; pass one that gives only logits")
+
+    def is_last(node: Node | None) -> bool:
+        return all(x is None or (x.op is Rearrange and is_last(x)) for x in graph.readers[node])  # type: ignore[index]
+
+    def change(node: Node, old: Node) -> Node:
+        if old is features:
+            return node.but(name="input")
+        return node.inputs[0] if node.is_a(QuantSoftmax, QuantLogSoftmax) and is_last(old) else node
+
+    return Graph(features, results[0]).rewrite(change)
+
+
+def from_graph(graph: Graph, config: ModelConfig | StockModel, quant: QuantConfig) -> StockSpeech:
+    return StockSpeech(build(graph, Quantizers(quant), "quantized"), config)
 
 
 def network_of(model: SpeechModel) -> keras.layers.Layer:

@@ -67,12 +67,13 @@ class Block(keras.layers.Layer):
                 name=f"{name}_depthwise",
             )
             below, over_time = self.depthwise.output_quant, {"kernel_size": 1}
+        pointwise = config.separable or config.kernel == config.stride == 1
         self.conv = QuantConv1D(
             config.channels,
             **over_time,
             activation=None if config.residual or batch_norm else "relu",
             input_quant=below,
-            weight_quant=quants.weights(f"{name}.weights", edge=first),
+            weight_quant=quants.weights(f"{name}.weights", first, pointwise),
             output_quant=quants.activation(f"{name}.{'branch' if config.residual else 'output'}"),
             name=f"{name}_conv",
         )
@@ -128,7 +129,7 @@ class ExpandingBlock(keras.layers.Layer):
             kernel_size=1,
             activation="relu",
             input_quant=self.depthwise.output_quant,
-            weight_quant=quants.weights(f"{name}.expand"),
+            weight_quant=quants.weights(f"{name}.expand", pointwise=True),
             output_quant=quants.activation(f"{name}.expanded"),
             name=f"{name}_expand",
         )
@@ -136,7 +137,7 @@ class ExpandingBlock(keras.layers.Layer):
             config.channels,
             kernel_size=1,
             input_quant=self.expand.output_quant,
-            weight_quant=quants.weights(f"{name}.weights"),
+            weight_quant=quants.weights(f"{name}.weights", pointwise=True),
             output_quant=quants.activation(f"{name}.branch"),
             name=f"{name}_conv",
         )

@@ -8,11 +8,12 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from w2l.config import ModelConfig, QuantConfig
+from w2l.errors import InputError
 from w2l.model.quantizers import Quantizers
 from w2l.model.stock import SpeechModel
 from w2l.model.wav2letter import Wav2Letter
 from w2l.quant import Mode, fold_batch_norm, quantizers
-from w2l.quant.layers.weighted import WeightedLayer
+from w2l.quant.layers import QuantLayer
 from w2l.quant.learning.control import find_layers
 
 Weights = dict[str, NDArray[np.float32]]  # "layer/kernel" and "layer/bias"
@@ -28,7 +29,7 @@ def build_model(
 ) -> Wav2Letter:
     quants = Quantizers(quant)
     model = Wav2Letter(config, features, classes, quants, batch_norm)
-    quants.check_all_bits_were_used()
+    quants.check_names()
     for quantizer in quantizers(model):
         quantizer.mode = Mode.FLOAT
     model(tf.zeros([1, 1, features]))  # creates the variables
@@ -48,18 +49,22 @@ def folded_weights(model: SpeechModel) -> Weights:
     """The kernels and biases that give the same output with no batch norm."""
     norms = {block.conv.name: block.norm for block in getattr(model, "blocks", [])}
     weights: Weights = {}
-    for layer in find_layers(model, WeightedLayer):
-        kernel, bias = layer.kernel.numpy(), layer.bias.numpy()
+    for layer in find_layers(model, QuantLayer):
+        arrays = [variable.numpy() for variable in layer.stored.values()]
         if norm := norms.get(layer.name):
-            kernel, bias = fold_batch_norm(kernel, bias, norm)
-        weights |= {f"{layer.name}/kernel": kernel, f"{layer.name}/bias": bias}
+            arrays = list(fold_batch_norm(arrays[0], arrays[1], norm))
+        weights |= {f"{layer.name}/{k}": x for k, x in zip(layer.stored, arrays, strict=True)}
     return weights
 
 
 def assign_weights(model: SpeechModel, weights: Weights) -> None:
-    for layer in find_layers(model, WeightedLayer):
-        layer.kernel.assign(weights[f"{layer.name}/kernel"])
-        layer.bias.assign(weights[f"{layer.name}/bias"])
+    """Channel scales that `weights` lacks stay at 1."""
+    layers = find_layers(model, QuantLayer)
+    stored = {f"{each.name}/{key}": v for each in layers for key, v in each.stored.items()}
+    if weights.keys() - stored.keys():
+        raise InputError("these weights hold the channel scales of a w8a8 run; keep quant=w8a8")
+    for name, value in weights.items():
+        stored[name].assign(value)
 
 
 def with_new_alphabet(weights: Weights, old: str, new: str) -> Weights:

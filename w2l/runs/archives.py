@@ -20,7 +20,7 @@ from w2l.schema import added, parse, to_fields, version_needed
 
 Arrays = dict[str, NDArray[Any]]
 
-FORMAT_VERSION = 2  # the newest of the run folder; each file gets the oldest that can hold it
+FORMAT_VERSION = 3  # the newest of the run folder; each file gets the oldest that can hold it
 # A changed byte in a zip's directory can also ask for an unknown method, or a password.
 DAMAGE = (ValueError, TypeError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error)
 
@@ -81,6 +81,11 @@ class Blueprint:
     front_end: FrontEnd
     alphabet: str
     architecture: str | None = added(None)  # of a user's stock model, as Keras's JSON
+    graph: str | None = added(None, 3)  # or as a float graph, where format 2 cannot hold it
+
+    @property
+    def is_a_users(self) -> bool:
+        return isinstance(self.model, StockModel)
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,16 @@ import dataclasses
 
 import keras
 import numpy as np
+import tensorflow as tf
 
 from w2l.config import QuantConfig, StockModel
 from w2l.errors import InputError
-from w2l.model.stock import SpeechModel, from_architecture
+from w2l.model.stock import SpeechModel, from_graph
 from w2l.model.weights import assign_weights, build_model
 from w2l.quant import Mode, quantizers
+from w2l.quant.conversion.from_layers import read_layers
+from w2l.quant.conversion.graph import Graph
+from w2l.runs import released
 from w2l.runs.archives import Arrays, Blueprint, FloatModel
 from w2l.runs.folder import RunFolder
 
@@ -19,13 +23,21 @@ BITS = "/bits"
 def model_from(
     blueprint: Blueprint, quant: QuantConfig, mode: Mode = Mode.QUANTIZE, batch_norm: bool = False
 ) -> SpeechModel:
-    if isinstance(blueprint.model, StockModel):
-        model = from_architecture(blueprint.architecture or "", blueprint.model, quant)
-        for quantizer in quantizers(model):
-            quantizer.mode = mode
-        return model
-    features, classes = blueprint.front_end.size, len(blueprint.alphabet) + 1
-    return build_model(blueprint.model, quant, features, classes, mode, batch_norm)
+    config, features = blueprint.model, blueprint.front_end.size
+    if isinstance(config, StockModel):
+        text = blueprint.graph
+        graph = Graph.from_json(text) if text else released.graph_of(blueprint.architecture or "")
+    else:
+        classes = len(blueprint.alphabet) + 1
+        if batch_norm or not (quant.products_only or quant.keep_float):
+            return build_model(config, quant, features, classes, mode, batch_norm)
+        # Its quantizers are placed by hand, so float stretches take the way of a user's model.
+        plain = build_model(config, dataclasses.replace(quant, bits={}), features, classes)
+        graph = read_layers(plain, tf.TensorSpec([None, None, features]))
+    model = from_graph(graph, config, quant)
+    for quantizer in quantizers(model):
+        quantizer.mode = mode
+    return model
 
 
 def model_with(float_model: FloatModel, quant: QuantConfig, mode: Mode) -> SpeechModel:
@@ -64,11 +76,12 @@ def load_quantized(folder: RunFolder, best: bool = False) -> tuple[SpeechModel, 
 
 
 def chosen_bits(model: SpeechModel, quant: QuantConfig) -> Arrays:
-    """What a checkpoint must hold of widths that a byte budget chose."""
-    chosen = quantizers(model) if quant.budget_bytes else []
-    return {f"{quantizer.name}{BITS}": np.array(quantizer.bits) for quantizer in chosen}
+    """What a checkpoint must hold of widths that a byte budget or a layer's name chose."""
+    chosen = quantizers(model) if quant.budget_bytes or quant.bits else []
+    return {f"{each.name}{BITS}": np.array(each.bits) for each in chosen if not each.pinned}
 
 
 def with_chosen_bits(quant: QuantConfig, saved: Arrays) -> QuantConfig:
     bits = {name.removesuffix(BITS): int(n) for name, n in saved.items() if name.endswith(BITS)}
+    bits = bits or released.bits_by_quantizer(quant, saved)
     return dataclasses.replace(quant, bits=quant.bits | bits)

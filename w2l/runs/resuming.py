@@ -1,5 +1,6 @@
 """Where a run goes on from. A folder that holds anything of worth is never started over."""
 
+import dataclasses
 import logging
 import os
 import shutil
@@ -9,8 +10,14 @@ from w2l.errors import InputError
 from w2l.files import PARTIAL_SUFFIX, read_bytes
 from w2l.runs.archives import FloatModel
 from w2l.runs.folder import EARLIER, Checkpoint, RunFolder
+from w2l.runs.released import same_scheme
 
 log = logging.getLogger(__name__)
+
+
+def as_it_was_started(folder: RunFolder, config: RunConfig) -> RunConfig:
+    saved = folder.read_setup()[0].quant if folder.checkpoint_files() else config.quant
+    return dataclasses.replace(config, quant=saved) if same_scheme(saved, config.quant) else config
 
 
 def resume_point(folder: RunFolder, config: RunConfig) -> Checkpoint | None:

@@ -15,9 +15,10 @@ from numpy.typing import NDArray
 
 from w2l.config import RunConfig
 from w2l.model.front_ends import band_centres_hz
+from w2l.quant.examples import Examples
 from w2l.runs.archives import Blueprint
 from w2l.runtime.alphabet import Alphabet, frames_needed
-from w2l.runtime.audio.features import Frames
+from w2l.runtime.audio.features import Frames, with_flush
 from w2l.training.augment import Augmenter, Rng, stretch
 from w2l.training.dataset import Dataset, EnergyStore, Example
 
@@ -25,6 +26,7 @@ WORTH_A_BUCKET = 0.4  # the share of an epoch that one more shape, and its compi
 MOST_LETTERS_A_SECOND = 25
 JOIN_TRIES = 6
 NON_SPEECH_SECONDS = 2  # at most
+EXAMPLE_CLIPS, EXAMPLE_SECONDS = 48, 10
 HEADROOM = 1.1  # lets the longest clip of a bucket be slowed down
 
 
@@ -154,6 +156,20 @@ class Batches:
         needed = frames_needed(example.text) * self._stride + self._blueprint.model.trim
         return stretch(energies, needed) if len(energies) < needed else energies
 
+    def examples(self) -> Examples:
+        """Training clips from all over the corpus, as they were recorded, to calibrate on."""
+        dataset, front_end, model = self._dataset, self._front_end, self._blueprint.model
+        longest = round(EXAMPLE_SECONDS / front_end.frame_seconds)
+        clips = [
+            front_end.from_energies(dataset.store.read(example)[:longest])
+            for example in dataset.train[:: -(-len(dataset.train) // EXAMPLE_CLIPS)]
+        ]
+        if not self._blueprint.is_a_users:  # a causal network can have its clips end to end
+            joined = np.concatenate([with_flush(clip, model.look_ahead) for clip in clips])
+            rows = max(len(joined) // longest, min(len(clips), 4))
+            clips = np.split(joined[: len(joined) // rows * rows], rows)
+        return Examples(tf.TensorSpec([None, None, front_end.size]), [(clip,) for clip in clips])
+
     def dev(self) -> Iterator[tuple[Batch, list[str]]]:
         dataset, seconds = self._dataset, self._config.batch_seconds
         return evaluation_batches(dataset.store, dataset.dev, self._blueprint, seconds)
@@ -218,7 +234,7 @@ def evaluation_batches(
     while examples:
         seconds = (examples[0].frames + blueprint.model.look_ahead) * front_end.frame_seconds
         # A user's model may look ahead, into the padding that a batch would give it.
-        count = 1 if blueprint.architecture else max(int(batch_seconds / seconds), 1)
+        count = 1 if blueprint.is_a_users else max(int(batch_seconds / seconds), 1)
         part, examples = examples[:count], examples[count:]
         rows = [(front_end.from_energies(store.read(example)), example.text) for example in part]
         yield _pad(rows, part[0].frames, blueprint), [example.text for example in part]

@@ -1,22 +1,27 @@
 """Weights that were trained elsewhere, as a Keras file or as named arrays in an `.npz` file."""
 
 import dataclasses
-from collections.abc import Sequence
 from pathlib import Path
 
+import keras
 import numpy as np
+import tensorflow as tf
 
-from w2l.config import DERIVED_ALPHABET, ModelConfig, RunConfig
+from w2l.config import DERIVED_ALPHABET, KERAS_SUFFIXES, ModelConfig, RunConfig
 from w2l.errors import InputError
 from w2l.model.front_ends import build_front_end
-from w2l.model.keras_files import architecture_of, load_stock_model
-from w2l.model.stock import StockSpeech, rebuilt
+from w2l.model.stock import StockSpeech, speech_graph
 from w2l.model.weights import folded_weights
-from w2l.quant import Mode
+from w2l.quant import Mode, use_mode
+from w2l.quant.conversion.building import build
+from w2l.quant.conversion.from_keras.files import architecture_of, load_stock_model
+from w2l.quant.conversion.recipe import Recipe
+from w2l.quant.conversion.sources import Source, source_of
+from w2l.runs import released
 from w2l.runs.archives import Arrays, Blueprint, FloatModel
 from w2l.runs.models import model_from
-from w2l.runtime.audio.features import Frames
 
+PROBE_FRAMES = 96
 STATISTICS = ("features/mean", "features/deviation")
 
 
@@ -25,25 +30,45 @@ def _check_alphabet_is_given(config: RunConfig, path: Path) -> None:
         raise InputError(f"{path} does not say what its classes are; list them in data.alphabet")
 
 
-def from_keras_file(path: Path, config: RunConfig, clips: Sequence[Frames] = ()) -> FloatModel:
-    """`config` gives the features and the alphabet. With `clips`, channels are evened out too."""
+def from_model_file(path: Path, config: RunConfig) -> FloatModel:
+    """A Keras or ONNX file, for which `config` gives the features and the alphabet."""
     _check_alphabet_is_given(config, path)
-    stock, front_end = load_stock_model(path), build_front_end(config.features)
+    stock = load_stock_model(path) if path.suffix.lower() in KERAS_SUFFIXES else None
+    source, front_end = source_of(stock or path), build_front_end(config.features)
     alphabet = config.data.alphabet
     try:
-        network = rebuilt(stock, config.quant, clips)
+        graph = speech_graph(source)
+        network = build(graph, Recipe(keep_float=config.quant.keep_float), "quantized")
         model = StockSpeech.around(network, len(alphabet) + 1, config.data.blank)
+        if model.feature_count != front_end.size:
+            raise InputError(
+                f"it takes {model.feature_count} features, and the front end gives "
+                f"{front_end.size}; pass the one that it was trained on, such as "
+                "features=librosa_mfcc"
+            )
+        _check_same_probabilities(source, network)
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
-    if model.feature_count != front_end.size:
-        raise InputError(
-            f"{path} takes {model.feature_count} features, and the front end gives "
-            f"{front_end.size}; pass the one that it was trained on, such as features=librosa_mfcc"
-        )
-    blueprint = Blueprint(
-        model.config, config.features, front_end, alphabet, architecture_of(stock)
-    )
+    blueprint = Blueprint(model.config, config.features, front_end, alphabet, graph=graph.to_json())
+    if stock and released.fits_format_2(graph, architecture := architecture_of(stock)):
+        blueprint = dataclasses.replace(blueprint, graph=None, architecture=architecture)
     return FloatModel(blueprint, folded_weights(model))
+
+
+def _check_same_probabilities(source: Source, network: keras.Model) -> None:
+    """`network` has lost its last softmax, if it had one."""
+    shape = [1, *(size or PROBE_FRAMES for size in tf.nest.flatten(source.specs)[0].shape[1:])]
+    probe = np.random.default_rng(0).normal(size=shape).astype(np.float32)
+    expected = np.asarray(
+        tf.nest.flatten(source.run(tf.nest.pack_sequence_as(source.specs, [probe])))[0]
+    )
+    with use_mode(network, Mode.FLOAT):
+        logits = network(probe)
+    forms = logits, tf.nn.softmax(logits), tf.nn.log_softmax(logits)
+    nearest = min(forms, key=lambda form: np.abs(form - expected).max())
+    dataclasses.replace(source, run=lambda _: expected).check_same_function(
+        lambda _: nearest, probe
+    )
 
 
 def from_named_arrays(arrays: Arrays, config: RunConfig, path: Path) -> FloatModel:

@@ -13,6 +13,7 @@ from w2l.config import QuantConfig, RunConfig
 from w2l.errors import InputError
 from w2l.model.weights import assign_weights, folded_weights, for_any_shape
 from w2l.quant import Mode
+from w2l.quant.quality.improving import improve
 from w2l.runs import range_history
 from w2l.runs.archives import Blueprint, FloatModel
 from w2l.runs.folder import Checkpoint, RunFolder
@@ -30,7 +31,7 @@ from w2l.training.evaluation import evaluate
 from w2l.training.learner import Learner
 from w2l.training.optimizers import float_optimizer, quantized_optimizer
 from w2l.training.recorder import Recorder
-from w2l.training.starting import start_ranges
+from w2l.training.starting import is_a_conversion, start_ranges
 
 MAX_BAD_STEPS_IN_A_ROW = 20
 HOPELESS_CER = 0.5
@@ -78,9 +79,12 @@ class Loop:
             if quant.budget_bytes:
                 quant = budget.fit(start, quant, self.batches)
             learner = self._quantized(start, quant)
-            start_ranges(learner.model, quant, self.batches.at(self.step))
-            if quant.budget_bytes:
-                budget.round_narrow_kernels(learner.model, self.batches)
+            if start and is_a_conversion(self.config):
+                examples = self.batches.examples().sized_for(learner.model)
+                kept = improve(learner.model, examples)()
+                log.info("Quantized: the logits keep %.1f dB on held-out clips.", kept)
+            else:
+                start_ranges(learner.model, quant, self.batches.at(self.step))
             if self.recorder:
                 if start:
                     start.write(self.folder.float_weights)
@@ -122,7 +126,7 @@ class Loop:
     def _quantized(self, start: FloatModel | None, quant: QuantConfig) -> Learner:
         with self.strategy.scope():
             model = model_from(self.blueprint, quant)
-            if quant.budget_bytes:
+            if quant.has_narrow_kernels and start:
                 budget.hold_narrow_ranges(model)
             teacher = model_with(start, quant, Mode.FLOAT) if start and quant.distill else None
             learner = Learner(model, quantized_optimizer(self.config), self.config, teacher)

@@ -26,7 +26,7 @@ from w2l.training.batches import Batches
 from w2l.training.dataset import Dataset, prepare
 from w2l.training.loop import Loop
 from w2l.training.recorder import Recorder
-from w2l.training.starting import adopt_start, fitted_to_data, is_keras_file
+from w2l.training.starting import adopt_start, fitted_to_data, is_model_file
 
 log = logging.getLogger(__name__)
 
@@ -51,6 +51,7 @@ def train(config: RunConfig) -> float | None:
         stack.enter_context(distribution.reporting_lost_workers(strategy))
         if chief:
             stack.enter_context(folder.locked())
+        config = resuming.as_it_was_started(folder, config)
         checkpoint = resuming.resume_point(folder, config)
         if checkpoint and checkpoint.step == config.train.steps:
             log.info(
@@ -75,7 +76,7 @@ def train(config: RunConfig) -> float | None:
         )
         distribution.check_agreement(strategy, zlib.crc32(fingerprint.encode()) % 2**24)
         if start:
-            start = fitted_to_data(start, config, dataset, info.blueprint)
+            start = fitted_to_data(start, info.blueprint)
         if chief and checkpoint:
             resuming.prepare_extension(folder, config, checkpoint)
         if chief and not (checkpoint and folder.read_setup()[0] == config):
@@ -112,12 +113,10 @@ def prepare_data(
     alphabet = choose_alphabet(config.data.alphabet, splits["train"], splits["dev"])
     front_end = start.blueprint.front_end if start else build_front_end(config.features)
     dataset = prepare(config, splits, alphabet, front_end, scratch)
-    if config.features.normalise == "corpus" and (not start or is_keras_file(config)):
+    if config.features.normalise == "corpus" and (not start or is_model_file(config)):
         front_end = dataclasses.replace(front_end, mean=dataset.mean, deviation=dataset.deviation)
-    architecture = start.blueprint.architecture if start else None
-    blueprint = Blueprint(
-        config.model, config.features, front_end, alphabet.characters, architecture
-    )
+    network = (start.blueprint.architecture, start.blueprint.graph) if start else ()
+    blueprint = Blueprint(config.model, config.features, front_end, alphabet.characters, *network)
     return dataset, RunInfo(blueprint, dataset.digest)
 
 

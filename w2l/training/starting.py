@@ -4,7 +4,7 @@ import dataclasses
 import logging
 from pathlib import Path
 
-from w2l.config import KERAS_SUFFIXES, QuantConfig, RunConfig
+from w2l.config import MODEL_SUFFIXES, QuantConfig, RunConfig
 from w2l.errors import InputError
 from w2l.model.stock import SpeechModel
 from w2l.model.weights import folded_weights, with_new_alphabet
@@ -13,21 +13,18 @@ from w2l.runs.archives import Blueprint, FloatModel, read_arrays
 from w2l.runs.folder import RunFolder, read_float_model
 from w2l.runs.models import load_quantized
 from w2l.training.batches import Batch
-from w2l.training.dataset import Dataset
-from w2l.training.importing import from_keras_file, from_named_arrays
-
-EVENING_CLIPS = 24  # enough to see how large each channel of a Keras model gets
+from w2l.training.importing import from_model_file, from_named_arrays
 
 log = logging.getLogger(__name__)
 
 
-def is_keras_file(config: RunConfig) -> bool:
-    return (config.init_from or "").lower().endswith(KERAS_SUFFIXES)
+def is_model_file(config: RunConfig) -> bool:
+    return (config.init_from or "").lower().endswith(MODEL_SUFFIXES)
 
 
 def adopt_start(config: RunConfig) -> tuple[RunConfig, FloatModel | None]:
     """The start, and the config with that start's model and features."""
-    if config.data.blank is not None and not is_keras_file(config):
+    if config.data.blank is not None and not is_model_file(config):
         raise InputError(
             "data.blank describes a Keras file; pass init_from=MODEL.keras, or drop it"
         )
@@ -39,8 +36,8 @@ def adopt_start(config: RunConfig) -> tuple[RunConfig, FloatModel | None]:
             )
         return config, None
     path = Path(config.init_from).expanduser()
-    if is_keras_file(config):
-        start = from_keras_file(path, config)
+    if is_model_file(config):
+        start = from_model_file(path, config)
     elif path.is_file() and "note" not in (arrays := read_arrays(path)):
         start = from_named_arrays(arrays, config, path)
     else:
@@ -63,16 +60,10 @@ def _what_a_run_learned(folder: RunFolder) -> FloatModel | None:
     return FloatModel(info.blueprint, folded_weights(model))
 
 
-def fitted_to_data(
-    start: FloatModel, config: RunConfig, dataset: Dataset, blueprint: Blueprint
-) -> FloatModel:
+def fitted_to_data(start: FloatModel, blueprint: Blueprint) -> FloatModel:
     old, new = start.blueprint.alphabet, blueprint.alphabet
-    if blueprint.architecture and old != new:
-        raise InputError(f"a Keras model keeps its classes; set data.alphabet to {old!r}")
-    if is_keras_file(config):
-        examples = dataset.train[:: -(-len(dataset.train) // EVENING_CLIPS)]
-        clips = [blueprint.front_end.from_energies(dataset.store.read(each)) for each in examples]
-        start = from_keras_file(Path(config.init_from or "").expanduser(), config, clips)
+    if blueprint.is_a_users and old != new:
+        raise InputError(f"your model keeps its classes; set data.alphabet to {old!r}")
     return FloatModel(blueprint, with_new_alphabet(start.weights, old, new))
 
 
@@ -80,5 +71,17 @@ def start_ranges(model: SpeechModel, quant: QuantConfig, batch: Batch) -> None:
     if quant.init == "calibrate":
         calibrate(model, batch.features, valid=batch.valid)
     for quantizer in quantizers(model):
-        ends = quantizer.range_min.numpy(), quantizer.range_max.numpy()
-        quantizer.set_range(*(quant.init_scale * end for end in ends))
+        if not quantizer.pinned:
+            ends = quantizer.range_min.numpy(), quantizer.range_max.numpy()
+            quantizer.set_range(*(quant.init_scale * end for end in ends))
+
+
+def is_a_conversion(config: RunConfig) -> bool:
+    """Whether the quantized steps start as `quantize` ends: with channel scales and careful
+    rounding. Weights that have just been trained here go on training, and need neither. A study
+    of bad starts or of widths that no file can hold wants to see the ranges alone."""
+    quant = config.quant
+    usual = (quant.init, quant.init_scale, quant.activation_bits, quant.weight_bits)
+    given = config.init_from and not config.train.float_steps
+    needs_it = quant.has_narrow_kernels or quant.products_only
+    return usual == ("calibrate", 1, 8, 8) and bool(given or needs_it)

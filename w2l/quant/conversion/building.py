@@ -1,67 +1,150 @@
-"""Make a Keras model of quantized layers from the steps of a stock one."""
+"""From a float graph to a Keras model of the same layers that one would place by hand."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from typing import Any, Protocol
+import functools
+import math
+from collections import Counter
+from typing import Any
 
 import keras
-import numpy as np
+import tensorflow as tf
 
-from w2l.quant.conversion.folding import even_out
-from w2l.quant.conversion.stock import CHANNEL_KEEPING, GRID_KEEPING, Step
-from w2l.quant.layers import tracing
-from w2l.quant.layers.activations import QuantLeakyReLU, QuantReLU
-from w2l.quant.layers.arithmetic import QuantAdd
-from w2l.quant.layers.base import Shape
-from w2l.quant.layers.concatenate import QuantConcatenate
-from w2l.quant.layers.fake_quant import FakeQuant, Mode
-from w2l.quant.layers.pooling import QuantAveragePooling, QuantGlobalAveragePooling
-from w2l.quant.learning.control import use_mode
-
-# A positive factor on a channel passes through these unchanged, unless they clip.
-SCALING = (QuantLeakyReLU, QuantReLU, QuantAveragePooling, QuantGlobalAveragePooling)
+from w2l.errors import InputError
+from w2l.quant.conversion import naming, placing
+from w2l.quant.conversion.graph import Graph, Node
+from w2l.quant.conversion.recipe import Recipe
+from w2l.quant.layers.attention import QuantSoftmax
+from w2l.quant.layers.base import OneInputLayer, QuantLayer
+from w2l.quant.layers.fake_quant import FakeQuant
+from w2l.quant.layers.weighted import WeightedLayer
 
 
-class Factory(Protocol):
-    """Makes quantizers. An `edge` one is for the input, the output, or the first or last kernel."""
+def build(graph: Graph, recipe: Recipe, name: str, reversible: bool = False) -> keras.Model:
+    """Its ranges are yet to be calibrated. `reversible` goes to the layers with weights."""
+    if recipe.products_only:
+        graph = placing.with_channel_scales(graph, recipe)
+    builder = _Builder(graph, recipe, reversible)
+    for node in graph.nodes:
+        try:
+            builder.add(node)
+        except ValueError as error:
+            raise InputError(f"cannot quantize {node.name}: {str(error).strip()}") from error
+    results = zip(tf.nest.flatten(graph.outputs), graph.output_names, strict=True)
+    outputs = tf.nest.pack_sequence_as(graph.outputs, [builder.finish(*end) for end in results])
+    recipe.check_names()
+    return keras.Model(tf.nest.map_structure(builder.inputs.get, graph.inputs), outputs, name=name)
 
-    def weights(self, name: str, edge: bool = False) -> FakeQuant: ...
 
-    def activation(self, name: str, edge: bool = False) -> FakeQuant: ...
+class _Builder:
+    def __init__(self, graph: Graph, recipe: Recipe, reversible: bool) -> None:
+        self.graph, self.recipe, self.reversible = graph, recipe, reversible
+        self.floats = placing.float_nodes(graph, recipe)
+        self.inputs: dict[Node, Any] = {}
+        self.raw: dict[Node, Any] = {}  # each node's output, as its layer gives it
+        self.rounded: dict[Node, tuple[Any, FakeQuant]] = {}  # and on a grid, with its quantizer
+        self.names: dict[Node, str] = {}
+        self.taken: Counter[str] = Counter()
+        weighted = [node for node in graph.nodes if node.is_a(WeightedLayer)]
+        weighted = [node for node in weighted if node not in self.floats]
+        self.edges = {*weighted[:1], *weighted[-1:]}
+        ranged = [n for n in graph.nodes if n.is_a(QuantLayer) and not self._is_last_softmax(n)]
+        self.last = ranged[-1] if ranged else None
+        self.is_single = len(graph.output_names) == 1
 
+    @functools.cache  # noqa: B019 (a builder lives for one call)
+    def _only_moves_follow(self, node: Node) -> bool:
+        readers = self.graph.readers[node]
+        return all(
+            not x or (not x.is_a(QuantLayer) and self._only_moves_follow(x)) for x in readers
+        )
 
-def rebuild(steps: Sequence[Step], shape: Shape, quants: Factory, name: str) -> keras.Model:
-    """`shape` is the input's. It may free an axis that the stock model fixed."""
-    weighted = [step for step in steps if step.weights]
-    ranged = [step for step in steps if step.kind not in (*GRID_KEEPING, keras.layers.Softmax)]
-    edges = {*weighted[:1], *weighted[-1:]}
-    inputs = keras.Input(shape[1:], name="model_input", dtype="float32")
-    made: dict[Step, tuple[Any, FakeQuant]] = {}  # each step's output, and its quantizer
-    for step in steps:
-        if step.kind is None:
-            quant = _copy(step.placed) if step.placed else quants.activation("input", edge=True)
-            made[step] = quant(inputs), quant
-            continue
-        tensors, below = map(list, zip(*(made[each] for each in step.inputs), strict=True))
-        if step not in ranged:
-            layer = step.kind(**_with_free_axis(step, tensors[0].shape), name=step.name)
-            made[step] = layer(tensors[0]), below[0]
-            continue
-        many = step.kind in (QuantAdd, QuantConcatenate)
-        wiring: dict[str, Any] = {"input_quants": below} if many else {"input_quant": below[0]}
-        if step.weights:
-            wiring["weight_quant"] = quants.weights(f"{step.name}.weights", edge=step in edges)
-        if step.placed:
-            quant = _copy(step.placed)
+    def _is_last_softmax(self, node: Node) -> bool:
+        """It needs no range, and a loss can then take the log of a small probability."""
+        plain = node.op is QuantSoftmax and not node.placed and node not in self.floats
+        return plain and self._only_moves_follow(node)
+
+    def _quantizer(self, node: Node) -> FakeQuant:
+        name = f"{self.names[node]}.output"
+        if node.placed:
+            return _copy(node.placed)
+        if node.op is None:
+            alone = len(tf.nest.flatten(self.graph.inputs)) == 1
+            return self.recipe.activation("input" if alone else f"{node.name}.input", edge=True)
+        if getattr(node.op, "fixed_range", None) and node not in self.floats:
+            return node.op.standard_output(name)  # type: ignore[no-any-return]
+        return self.recipe.activation(name, edge=node is self.last)
+
+    def _on_grid(self, node: Node) -> tuple[Any, FakeQuant]:
+        if node not in self.rounded:
+            quantizer = self._quantizer(node)
+            self.rounded[node] = quantizer(self.raw[node]), quantizer
+        return self.rounded[node]
+
+    def add(self, node: Node) -> None:
+        self.taken[node.name] += 1
+        count = self.taken[node.name]
+        self.names[node] = name = node.name if count == 1 else f"{node.name}_{count}"
+        if not self.is_single and name in self.graph.output_names and not self._gives(node, name):
+            name += "_inner"
+        if node.op is None:
+            self.raw[node] = self.inputs[node] = naming.input_tensor(node.name, node.shape)
+        elif node in self.floats or self._is_after_softmax(node):
+            layer = node.layer(name=name)
+            self.raw[node] = layer(node.argument([self.raw[x] for x in node.inputs]))
+            node.fill(layer)
+            if not node.is_a(QuantLayer) and (grid := self._shared_grid(node)):
+                self.rounded[node] = self.raw[node], grid
         else:
-            quant = quants.activation(f"{step.name}.output", edge=step is ranged[-1])
-        layer = step.kind(**step.options, **wiring, output_quant=quant, name=step.name)
-        made[step] = layer(tensors if many else tensors[0]), quant
+            self._add_integer(node, name)
+        if node.placed or (node.op is None and node not in self.floats):
+            self.raw[node] = self._on_grid(node)[0]
+
+    def _gives(self, node: Node, name: str) -> bool:
+        result = tf.nest.flatten(self.graph.outputs)[self.graph.output_names.index(name)]
+        return result is node and (self.recipe.products_only or node not in self.floats)
+
+    def _shared_grid(self, move: Node) -> FakeQuant | None:
+        tensor, quantizer = self.rounded.get(move.inputs[0], (None, None))
+        return quantizer if tensor is self.raw[move.inputs[0]] else None
+
+    def _is_after_softmax(self, node: Node) -> bool:
+        below = node.inputs[0] if node.op and not node.is_a(QuantLayer) else None
+        return bool(below and (self._is_last_softmax(below) or self._is_after_softmax(below)))
+
+    def _add_integer(self, node: Node, name: str) -> None:
+        tensors, below = zip(*map(self._on_grid, node.inputs), strict=True)
+        if self._is_last_softmax(node):
+            self.raw[node] = keras.layers.Softmax(name=name, dtype="float32")(tensors[0])
+            return
+        given: dict[str, Any] = {}
+        if node.is_a(WeightedLayer):
+            given["reversible"] = self.reversible
+            given["weight_quant"] = self.recipe.weights(
+                f"{self.names[node]}.weights", node in self.edges, _is_pointwise(node)
+            )
+        if node.is_a(QuantLayer):
+            one = node.is_a(OneInputLayer)
+            given |= {"input_quant": below[0]} if one else {"input_quants": below}
+            given["output_quant"] = self._quantizer(node)
+        if "signed" in node.options:
+            given["signed"] = self.recipe.per_channel
+        layer = node.layer(name=name, **given)
+        self.raw[node] = layer(node.argument(tensors))
+        self.rounded[node] = self.raw[node], given.get("output_quant", below[0])
+        node.fill(layer)
         if not layer.trainable:
             layer.trainable = False  # reaches the quantizers, which the constructor does not
-    model = keras.Model(inputs, made[steps[-1]][0], name=name)
-    _assign(model, steps)
-    return model
+
+    def finish(self, node: Node, name: str) -> Any:
+        bare = self.recipe.products_only or "output" in self.recipe.keep_float
+        if bare or self._is_last_softmax(node) or self._is_after_softmax(node):
+            return naming.named_output(self.raw[node], name, self.is_single)
+        return naming.named_output(self._on_grid(node)[0], name, self.is_single)
+
+
+def _is_pointwise(node: Node) -> bool:
+    options = node.options
+    sizes = tf.nest.flatten([options.get(key, 1) for key in ("kernel_size", "strides", "groups")])
+    return placing.is_product(node) and math.prod(sizes) == 1 and not options.get("depthwise")
 
 
 def _copy(placed: FakeQuant) -> FakeQuant:
@@ -70,53 +153,3 @@ def _copy(placed: FakeQuant) -> FakeQuant:
     for ours, theirs in zip(quantizer.weights, placed.weights, strict=True):
         ours.assign(theirs)
     return quantizer
-
-
-def _with_free_axis(step: Step, shape: Shape) -> dict[str, Any]:
-    """A Reshape that spells out the length of an axis must give way when that axis is freed."""
-    target = list(step.options.get("target_shape", [-1]))
-    if -1 in target or None not in shape[1:]:
-        return step.options
-    length = step.shape[shape.index(None, 1)]
-    if length in target:
-        target[target.index(length)] = -1
-    return step.options | {"target_shape": tuple(target)}
-
-
-def _assign(model: keras.Model, steps: Sequence[Step]) -> None:
-    for step in steps:
-        if step.weights:
-            layer = model.get_layer(step.name)
-            layer.kernel.assign(step.weights.kernel)
-            layer.bias.assign(step.weights.bias)
-
-
-def equalize(model: keras.Model, steps: Sequence[Step], batches: Iterable[Any]) -> None:
-    """Even out the channels between neighbouring layers, wherever that keeps the function."""
-    readers = defaultdict(list)
-    for step in steps:
-        for below in step.inputs:
-            readers[below].append(step)
-
-    def next_weighted(step: Step) -> Step | None:
-        if step.placed or step.options.get("max_value") or len(readers[step]) != 1:
-            return None
-        (reader,) = readers[step]
-        if reader.weights:
-            return reader
-        return next_weighted(reader) if reader.kind in (*SCALING, *CHANNEL_KEEPING) else None
-
-    peaks: dict[str, Any] = defaultdict(float)
-    with use_mode(model, Mode.FLOAT):
-        for batch in batches:
-            with tracing.recording() as calls:
-                model(batch)
-            for call in calls:
-                if not isinstance(call.layer, FakeQuant):
-                    rows = np.abs(call.output).reshape(-1, call.output.shape[-1])
-                    peaks[call.layer.name] = np.maximum(peaks[call.layer.name], rows.max(axis=0))
-    pairs = [(step, next_weighted(step)) for step in steps]
-    even_out(
-        [(a.weights, b.weights, peaks[a.name]) for a, b in pairs if a.weights and b and b.weights]
-    )
-    _assign(model, steps)

@@ -1,14 +1,18 @@
-"""Changes to float weights that keep a network's function, and make it easier to quantize."""
+"""Fold into a layer what follows it, wherever one integer op can do both."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-Array = NDArray[np.float32]
+from w2l.quant.conversion.graph import Graph, Node
+from w2l.quant.layers.activations import QuantReLU
+from w2l.quant.layers.base import QuantLayer
+from w2l.quant.layers.penalties import Unfolded
+from w2l.quant.layers.rescaling import QuantRescaling
+from w2l.quant.layers.weighted import WeightedLayer
 
-SWEEPS = 12  # evening one pair disturbs its neighbours, less with each sweep
+Array = NDArray[np.float32]
 
 
 def fold_batch_norm(kernel: Array, bias: Array, norm: Any) -> tuple[Array, Array]:
@@ -29,38 +33,41 @@ def fold_batch_norm(kernel: Array, bias: Array, norm: Any) -> tuple[Array, Array
     return kernel * gain, (bias - np.asarray(norm.moving_mean)) * gain + beta
 
 
-@dataclass
-class Weights:
-    kernel: Array  # [taps x inputs, filters]
-    bias: Array
-    depthwise: bool
+def fold(graph: Graph) -> Graph:
+    """Batch norm and other constant gains, ReLU, and a user's quantizer."""
 
-    def by_input(self, channels: int) -> Array:
-        """A view of the kernel as [taps, input channels, the filters that read each]."""
-        filters = self.kernel.shape[1]
-        return self.kernel.reshape(-1, channels, filters // channels if self.depthwise else filters)
+    def change(node: Node, old: Node) -> Node:
+        below = node.inputs[0] if len(node.inputs) == 1 else None
+        if below and below.is_a(QuantLayer) and len(graph.readers[old.inputs[0]]) == 1:
+            if merged := _absorbed(below, node):
+                node = merged.but(origin=(*below.origin, *node.origin))
+        return node.inputs[0] if _changes_nothing(node) else node
+
+    return graph.rewrite(change)
 
 
-def even_out(pairs: list[tuple[Weights, Weights, Array]]) -> None:
-    """Cross-layer equalization (Nagel and others, 2019), in place.
+def _absorbed(node: Node, later: Node) -> Node | None:
+    if node.placed:
+        return None
+    if later.placed:
+        return node.but(placed=later.placed)
+    if node.options.get("activation"):
+        return None
+    if later.op is QuantReLU and node.op.takes_activation:
+        return node.but(options={**node.options, "activation": "relu", **later.options})
+    if later.folds and node.is_a(WeightedLayer):
+        gain, offset = later.weights["kernel"][0], later.weights["bias"]
+        kernel, bias = node.weights["kernel"] * gain, node.weights["bias"] * gain + offset
+        options = {**node.options, "use_bias": True}
+        for name, shift in (("kernel_regularizer", 0.0), ("bias_regularizer", offset)):
+            if options.get(name):
+                options[name] = Unfolded.after(options[name], gain, shift)
+        return node.but(options=options, weights={"kernel": kernel, "bias": bias})
+    return None
 
-    Each pair is a layer, the only layer that reads it, and the peak of each channel between them.
-    ReLU commutes with a positive factor, so a channel can shrink in one and grow in the other.
-    """
-    for _ in range(SWEEPS):
-        for first, second, peaks in pairs:
-            writes = np.abs(first.kernel).max(axis=0)
-            reads = np.abs(second.by_input(len(peaks))).max(axis=(0, 2))
-            live = (writes > 0) & (peaks > 0) & (reads > 0)
-            if not live.any():
-                continue
-            # A channel that is mostly bias has small weights and large values: it must not grow.
-            size = np.maximum(writes, peaks * np.median(writes[live] / peaks[live]))
-            factor = np.ones_like(peaks)
-            factor[live] = np.sqrt(size[live] / reads[live])
-            # Only the differences matter. The layers keep their size, and so their learning rate.
-            factor[live] /= np.exp(np.log(factor[live]).mean())
-            first.kernel /= factor
-            first.bias /= factor
-            peaks /= factor
-            second.by_input(len(peaks))[...] *= factor[:, None]
+
+def _changes_nothing(node: Node) -> bool:
+    """As where a GELU was spelt out as twice itself, and then halved. Batch norm may yet learn."""
+    idle = node.op is QuantRescaling and node.folds and not (node.placed or "learn" in node.options)
+    plain = idle and not node.options.get("activation")
+    return plain and bool((node.weights["kernel"] == 1).all() and not node.weights["bias"].any())

@@ -1,5 +1,7 @@
 """What the data says about a range: its extremes, its best fit, and its rounding error."""
 
+from collections.abc import Callable
+
 import tensorflow as tf
 
 from w2l.quant.grids.fusing import fusable
@@ -28,7 +30,12 @@ def varies(x: tf.Tensor) -> tf.Tensor:
 
 
 def best_fit(
-    x: tf.Tensor, bits: int, narrow: bool, per_channel: bool, counts: tf.Tensor | float = 1.0
+    x: tf.Tensor,
+    bits: int,
+    narrow: bool,
+    per_channel: bool,
+    counts: tf.Tensor | float = 1.0,
+    grid_between: Callable[[tf.Tensor, tf.Tensor], Grid] | None = None,
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """Shrink the extremes to the range with the least squared error.
 
@@ -39,7 +46,8 @@ def best_fit(
     factors = SHRINK ** tf.range(CANDIDATES, dtype=tf.float32)
 
     tried = tf.reshape(factors, [-1] + [1] * per_channel)
-    grids = make_grid(low * tried, high * tried, bits, narrow)
+    ends = low * tried, high * tried
+    grids = grid_between(*ends) if grid_between else make_grid(*ends, bits, narrow)
 
     @tf.autograph.experimental.do_not_convert
     def error_on(grid: Grid) -> tf.Tensor:

@@ -1,26 +1,55 @@
-"""The quantized addition, for residual connections."""
+"""Sums, differences and products of two tensors. Axes of size 1 are broadcast."""
 
-import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import keras
-import numpy as np
 import tensorflow as tf
 
-from w2l.graph.records import Op, Tensor
+from w2l.graph import ops
+from w2l.graph.records import Kernel, Op, Tensor, frame_by_frame
 from w2l.quant.grids.fusing import fusable
 from w2l.quant.grids.grid import Grid, rounding_to
 from w2l.quant.layers.base import Position, QuantLayer, Shape
-from w2l.quant.layers.fake_quant import FakeQuant
+
+
+class Arithmetic(QuantLayer):
+    """Call it on a list of two tensors with equally many axes, each on its own grid."""
+
+    is_pointwise = takes_activation = True
+    builtin: ClassVar[Kernel]
+    options: ClassVar[dict[str, Any]] = {}
+
+    def operands(self, inputs: Sequence[Tensor], scale: Any) -> tuple[list[Op], list[Tensor]]:
+        """The inputs as the kernel gets them, after any ops that it takes to make them so."""
+        limited = [self.within_ratios(x, scale) for x in inputs]
+        return [op for steps, _ in limited for op in steps], [x for _, x in limited]
+
+    def lower(self, inputs: Sequence[Tensor]) -> list[Op]:
+        steps, operands = self.operands(inputs, self.output_record().scale)
+
+        def compute(output: Tensor, fused: str) -> Op:
+            options = self.options | {"fusedActivationFunction": fused}
+            return ops.pointwise(self.builtin, operands, output, **options)
+
+        return [*steps, *self.with_activation(compute)]
+
+    def compute_output_shape(self, input_shape: Sequence[Shape]) -> Shape:
+        if len(input_shape[0]) != len(input_shape[1]):
+            raise ValueError(f"{self.name} got {input_shape}; give both equally many axes")
+        return tuple(right if left == 1 else left for left, right in zip(*input_shape, strict=True))
+
+    def get_config(self) -> dict[str, Any]:
+        return self.config_with("activation", "input_quants")
 
 
 @fusable
-def _fixed_point_sum(inputs: list[tf.Tensor], scales: list[tf.Tensor], output: Grid) -> tf.Tensor:
+def _fixed_point_sum(
+    inputs: list[tf.Tensor], scales: list[tf.Tensor], ratios: tf.Tensor
+) -> tf.Tensor:
     """XNNPACK's ADD: multipliers of up to 21 bits, then a right shift that rounds halves up."""
-    ratios = tf.stack(scales) / output.scale
-    exponent = tf.bitwise.right_shift(tf.bitcast(tf.reduce_max(ratios), tf.int32), 23) - 127
-    shift = tf.clip_by_value(20 - exponent, 1, 30)
+    largest = tf.bitcast(tf.reduce_max(tf.abs(ratios)), tf.int32)
+    shift = tf.clip_by_value(20 - (tf.bitwise.right_shift(largest, 23) - 127), 1, 30)
     one = tf.bitwise.left_shift(1, shift)
     multipliers = tf.cast(tf.round(ratios * tf.cast(one, tf.float32)), tf.int32)
     total = 0
@@ -31,38 +60,76 @@ def _fixed_point_sum(inputs: list[tf.Tensor], scales: list[tf.Tensor], output: G
 
 
 @keras.saving.register_keras_serializable("w2l")
-class QuantAdd(QuantLayer):
-    """Adds two tensors of one shape, each on its own grid."""
+class QuantAdd(Arithmetic):
+    """`left + right`, as in a residual connection."""
 
-    def __init__(
-        self,
-        *,
-        input_quants: Sequence[FakeQuant],
-        output_quant: FakeQuant,
-        activation: str | None = None,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(input_quants, output_quant, activation, **kwargs)
+    builtin, options = ops.ADD, {"potScaleInt16": False}
+    scale_ratios = 2.0**-10, 2.0**8
+    signs = 1.0, 1.0
+
+    def combine(self, left: tf.Tensor, right: tf.Tensor) -> tf.Tensor:
+        return left + right
 
     def forward(self, inputs: Sequence[tf.Tensor]) -> tuple[tf.Tensor, Position | None]:
+        def position(grid: Grid) -> tf.Tensor:
+            scales = [quant.grid.scale for quant in self.input_quants]
+            ratios = self.scale_for_kernel(tf.stack(scales), grid.scale) / grid.scale
+            return _fixed_point_sum(list(inputs), scales, ratios * self.signs)
+
+        return self.combine(*inputs), position if self.is_integer() else None
+
+    def inputs_that_scale(self) -> Sequence[int]:
+        return () if self.max_value else (0, 1)
+
+
+@keras.saving.register_keras_serializable("w2l")
+class QuantSubtract(QuantAdd):
+    """`left - right`."""
+
+    builtin = ops.SUB
+    signs = 1.0, -1.0
+
+    def combine(self, left: tf.Tensor, right: tf.Tensor) -> tf.Tensor:
+        return left - right
+
+
+@keras.saving.register_keras_serializable("w2l")
+class QuantMultiply(Arithmetic):
+    """`left * right`, as where a gate opens and shuts.
+
+    With 3 steps of 0.5 and 4 steps of 0.25, the kernel gets 12, and that times 0.5 * 0.25 / the
+    output's scale is the place on the output's grid.
+    """
+
+    builtin = ops.MUL
+    scale_ratios = 2.0**-16, 2.0**8  # of the product of both scales
+
+    def forward(self, inputs: Sequence[tf.Tensor]) -> tuple[tf.Tensor, Position | None]:
+        def position(grid: Grid) -> tf.Tensor:
+            first, second = (quant.grid.scale for quant in self.input_quants)
+            product = tf.round(left / first) * tf.round(right / second)
+            return product * (
+                first * self.scale_for_kernel(second, grid.scale / first) / grid.scale
+            )
+
         left, right = inputs
-        if not self.is_integer():
-            return left + right, None
-        scales = [quant.grid.scale for quant in self.input_quants]
-        return left + right, functools.partial(_fixed_point_sum, [left, right], scales)
+        return left * right, position if self.is_integer() else None
 
-    def lower(self, inputs: Sequence[Tensor]) -> list[Op]:
-        left, right = inputs
-        shape, free = np.broadcast_shapes(left.shape, right.shape), left.free | right.free
+    def operands(self, inputs: Sequence[Tensor], scale: Any) -> tuple[list[Op], list[Tensor]]:
+        steps, right = self.within_ratios(inputs[1], scale and scale / inputs[0].scale)
+        return steps, [inputs[0], right]
 
-        def add(output: Tensor, fused: str) -> Op:
-            options = {"fusedActivationFunction": fused, "potScaleInt16": False}
-            return Op("ADD", (left, right), output.but(shape=shape, free=free), options)
+    def inputs_that_scale(self) -> Sequence[int]:
+        gate_is_first = not self.in_float and self.input_quants[0].pinned
+        return () if self.max_value else (int(gate_is_first),)
 
-        return self.with_activation(add)
 
-    def compute_output_shape(self, input_shape: Sequence[Shape]) -> Shape:
-        return tuple(right if left == 1 else left for left, right in zip(*input_shape, strict=True))
+@keras.saving.register_keras_serializable("w2l")
+class FloatDivide(Arithmetic):
+    """`left / right`."""
 
-    def get_config(self) -> dict[str, Any]:
-        return self.config_with("activation", "input_quants")
+    has_integer_kernel = False
+    builtin = Kernel("DIV", frame_by_frame, "DivOptions")
+
+    def forward(self, inputs: Sequence[tf.Tensor]) -> tuple[tf.Tensor, None]:
+        return inputs[0] / inputs[1], None

@@ -11,22 +11,14 @@ from w2l.graph.records import Op, Tensor
 from w2l.quant.grids.grid import Grid
 from w2l.quant.layers.activations import moved
 from w2l.quant.layers.base import Position, QuantLayer, Shape
-from w2l.quant.layers.fake_quant import FakeQuant
 
 
 @keras.saving.register_keras_serializable("w2l")
 class QuantConcatenate(QuantLayer):
     """Moves each input to the output's grid, since TFLite joins only tensors that share one."""
 
-    def __init__(
-        self,
-        axis: int = -1,
-        *,
-        input_quants: Sequence[FakeQuant],
-        output_quant: FakeQuant,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(input_quants, output_quant, None, **kwargs)
+    def __init__(self, axis: int = -1, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
         self.axis = axis
 
     def build(self, input_shape: Sequence[Shape]) -> None:
@@ -41,7 +33,9 @@ class QuantConcatenate(QuantLayer):
         return tf.concat(list(inputs), self.axis), position if self.is_integer() else None
 
     def lower(self, inputs: Sequence[Tensor]) -> list[Op]:
-        output = self.output_quant.tensor()
+        output = self.output_record()
+        if self.in_float:
+            return [ops.join(inputs, output.name, 4 + self._from_end)]
         parts = [
             ops.average(x, output.but(name=f"{output.name}.part{number}"), ops.Window())
             for number, x in enumerate(inputs)

@@ -19,7 +19,8 @@ class QuantConv1D(WeightedLayer):
     """A 1-D convolution over [batch, time, channels], or TFLite's [batch, 1, time, channels].
 
     `padding` is "valid", "causal" or "same". A `depthwise` convolution filters each channel on its
-    own, so `filters` is a multiple of the number of input channels.
+    own, so `filters` is a multiple of the number of input channels. With `groups`, the channels and
+    the filters fall into that many sets, which do not mix.
 
     >>> from w2l.quant import FakeQuant
     >>> features = FakeQuant()
@@ -37,6 +38,7 @@ class QuantConv1D(WeightedLayer):
         padding: str = "valid",
         dilation_rate: int = 1,
         depthwise: bool = False,
+        groups: int = 1,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -50,16 +52,13 @@ class QuantConv1D(WeightedLayer):
         self.padding = padding
         self.dilation_rate = dilation_rate
         self.depthwise = depthwise
+        self.groups = groups
         self.reach = (kernel_size - 1) * dilation_rate  # frames read besides the newest one
 
     def build(self, input_shape: Shape) -> None:
-        channels = input_shape[-1] or 0
         if len(input_shape) == 4 and input_shape[1] not in (1, None):
             raise ValueError(f"{self.name} got an image of {input_shape[1:]}; use QuantConv2D")
-        if self.depthwise and self.filters % channels:
-            raise ValueError(f"{self.name}: depthwise filters must be a multiple of {channels}")
-        inputs = 1 if self.depthwise else channels
-        self.add_kernel_and_bias(self.kernel_size * inputs, self.filters)
+        self.add_grouped_kernel(input_shape[-1] or 0, self.filters)
 
     def geometry(self, channels: int = 0) -> tuple[Window, bool]:
         padding = "SAME" if self.padding == "same" else "VALID"
@@ -71,11 +70,13 @@ class QuantConv1D(WeightedLayer):
         causal = self.padding == "causal" and self.reach
         return [(0, 0), (0, 0), (self.reach, 0), (0, 0)] if causal else None
 
+    def as_image(self, x: tf.Tensor) -> tf.Tensor:
+        x, past = tf.expand_dims(x, 1) if x.shape.rank == 3 else x, self._past()
+        return tf.pad(x, past) if past else x
+
     def products(self, x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
-        if x.shape.rank == 3:
-            return tf.squeeze(self.products(tf.expand_dims(x, 1), kernel), 1)
-        past = self._past()
-        return convolve(tf.pad(x, past) if past else x, kernel, *self.geometry())
+        y = convolve(self.as_image(x), kernel, *self.geometry(), self.groups)
+        return tf.squeeze(y, 1) if x.shape.rank == 3 else y
 
     def lower(self, inputs: Sequence[Tensor]) -> list[Op]:
         if past := self._past():
@@ -92,4 +93,4 @@ class QuantConv1D(WeightedLayer):
 
     def get_config(self) -> dict[str, Any]:
         names = ["filters", "kernel_size", "strides", "padding", "dilation_rate", "depthwise"]
-        return self.config_with(*names)
+        return self.config_with(*names, groups=1)

@@ -66,6 +66,8 @@ class FakeQuant(keras.layers.Layer):
             calibrated range of 2 or 3 bits goes without, and takes smaller steps.
         sample_every: the local term reads every n-th frame, to save time on long sequences.
         ema_rate: how far the "ema" rule moves towards each batch's extremes.
+        all_codes: a range per channel also takes the code below its min, so that 2 bits hold
+            -2, -1, 0 and 1 steps.
 
     >>> layer = FakeQuant(bits=2)
     >>> layer(tf.constant([[-1.0, 0.0, 1.0, 2.0]])).numpy().tolist()
@@ -83,6 +85,7 @@ class FakeQuant(keras.layers.Layer):
         local_weight: float | None = None,
         sample_every: int = 1,
         ema_rate: float = 0.01,
+        all_codes: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs | {"dtype": "float32"})  # 16-bit floats cannot hold a grid
@@ -98,6 +101,7 @@ class FakeQuant(keras.layers.Layer):
         self.local_weight = 1.0 if local_weight is None and not gentle else local_weight
         self.sample_every = sample_every
         self.ema_rate = ema_rate
+        self.all_codes = all_codes and per_channel
         self.narrow = per_channel  # a layer also sets this on the quantizer of its weights
         self.pinned = rule == "frozen" and initial_range is not None  # calibration leaves it
         self.least_scale: Callable[[], tf.Tensor] | None = None  # a layer's, to fit its bias
@@ -136,12 +140,23 @@ class FakeQuant(keras.layers.Layer):
         if self.per_channel:
             high = tf.maximum((high - low) / 2, MIN_WIDTH)
             low = -high
-        grid = make_grid(low, high, self.bits, self.narrow)
+        grid = self.grid_between(low, high)
         if self.least_scale is None:
             return grid
         least = self.least_scale() if self.per_channel else tf.reduce_max(self.least_scale())
         wider = tf.stop_gradient(tf.maximum(least / grid.scale, 1.0))
-        return make_grid(grid.low * wider, grid.high * wider, self.bits, self.narrow)
+        return self.grid_between(grid.low * wider, grid.high * wider)
+
+    def grid_between(self, low: tf.Tensor, high: tf.Tensor) -> Grid:
+        if self.all_codes:
+            half = 2 ** (self.bits - 1)
+            return make_grid(-high * (half / (half - 1)), high, self.bits)
+        return make_grid(low, high, self.bits, self.narrow)
+
+    def best_fit(self, x: tf.Tensor, counts: Any = 1.0) -> tuple[tf.Tensor, tf.Tensor]:
+        return ranges.best_fit(
+            x, self.bits, self.narrow, self.per_channel, counts, self.grid_between
+        )
 
     def tensor(self, shape: tuple[int, ...] = ()) -> Tensor:
         """The record of a tensor on this grid, for the exported file."""
@@ -216,7 +231,7 @@ class FakeQuant(keras.layers.Layer):
 
         def fitted() -> tuple[tf.Tensor, ...]:
             """A batch that only builds the model, such as zeros, must not have the last word."""
-            fit = ranges.best_fit(x, self.bits, self.narrow, self.per_channel)
+            fit = self.best_fit(x)
             final = ranges.varies(x) & (typical() if typical else True)
             first = self.mode is Mode.CALIBRATE or tf.equal(self.calibrated.value, 0)
             stored = tf.reduce_any(x != 0) & (final | first)
@@ -251,7 +266,7 @@ class FakeQuant(keras.layers.Layer):
             if self.per_channel
             else tf.quantization.fake_quant_with_min_max_vars
         )
-        return op(x, low, high, num_bits=self.bits, narrow_range=self.narrow)
+        return op(x, low, high, num_bits=self.bits, narrow_range=bool(grid.first_code))
 
     def compute_output_shape(self, input_shape: tuple[int | None, ...]) -> tuple[int | None, ...]:
         return input_shape
@@ -266,6 +281,7 @@ class FakeQuant(keras.layers.Layer):
             "sample_every",
             "ema_rate",
         ]
+        names += ["all_codes"] * self.all_codes
         return super().get_config() | {name: getattr(self, name) for name in names}
 
     @classmethod

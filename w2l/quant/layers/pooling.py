@@ -1,4 +1,4 @@
-"""Average pooling. Max pooling picks values and stays on its grid, so Keras's own layers serve."""
+"""Means. A maximum picks a value and stays on its grid, so Keras's own layers and ops serve."""
 
 import math
 from collections.abc import Sequence
@@ -23,12 +23,22 @@ def _position_of_mean(sums: tf.Tensor, count: int, source: Grid) -> Position:
 
 @keras.saving.register_keras_serializable("w2l")
 class QuantAveragePooling(OneInputLayer):
-    """Over time for [batch, time, channels], and over height and width for four axes."""
+    """Over time for [batch, time, channels], and over height and width for four axes.
+
+    With "same" padding in an int8 model, pass `signed=True`. It then rounds as the int8 kernel
+    does, which is the one that TFLite Micro has.
+    """
 
     def __init__(
-        self, pool_size: Any, strides: Any = None, padding: str = "valid", **kwargs: Any
+        self,
+        pool_size: Any,
+        strides: Any = None,
+        padding: str = "valid",
+        signed: bool = False,
+        **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
+        self.signed = signed
         self.pool_size, self.strides, self.padding = pool_size, strides or pool_size, padding
 
     def build(self, input_shape: Shape) -> None:
@@ -54,12 +64,19 @@ class QuantAveragePooling(OneInputLayer):
         # Windows at the edges hold fewer values, which takes TFLite's own op. That one rounds on
         # its input's grid, with halves going up. No mean lies within 0.5 / count below a half.
         rounded = tf.floor(mean + 0.5 + 0.25 / count)
+        if self.signed:  # halves go away from the middle code
+            downwards = tf.math.ceil(mean - 0.5 - 0.25 / count)
+            rounded = tf.where(mean + source.zero_point > 128, rounded, downwards)
         return self._mean(inputs), _position_of_mean(rounded, 1, source)
+
+    def inputs_that_scale(self) -> Sequence[int]:
+        return () if self.max_value else (0,)
 
     def lower(self, inputs: Sequence[Tensor]) -> list[Op]:
         if self.padding == "valid":
             return self.with_activation(lambda y, f: ops.average(inputs[0], y, self.window, f))
-        pool = ops.pool("AVERAGE_POOL_2D", inputs[0], f"{self.name}.mean", self.window)
+        pool = ops.pool(ops.AVERAGE_POOL_2D, inputs[0], f"{self.name}.mean", self.window)
+        pool = pool.but(version=2) if self.signed else pool
         return [pool, *self.with_activation(lambda y, f: ops.average(pool.output, y, Window(), f))]
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
@@ -69,36 +86,84 @@ class QuantAveragePooling(OneInputLayer):
         return batch, frames and self.window.length_after(frames, 1), channels
 
     def get_config(self) -> dict[str, Any]:
-        return self.config_with("pool_size", "strides", "padding", "activation")
+        return self.config_with("pool_size", "strides", "padding", "activation", signed=False)
 
 
 @keras.saving.register_keras_serializable("w2l")
-class QuantGlobalAveragePooling(OneInputLayer):
-    """The mean over every axis but the batch and the channels."""
+class QuantMean(OneInputLayer):
+    """The mean over one axis or several. Over a free axis, it may be one code from the file's."""
 
-    def __init__(self, keepdims: bool = False, **kwargs: Any) -> None:
+    builtin = ops.MEAN
+
+    def __init__(
+        self, axis: int | Sequence[int] = 1, keepdims: bool = False, **kwargs: Any
+    ) -> None:
         super().__init__(activation=None, **kwargs)
-        self.keepdims = keepdims
+        self.axis, self.keepdims = axis, keepdims
+
+    def axes(self, rank: int) -> list[int]:
+        axes = sorted(axis % rank for axis in tf.nest.flatten(self.axis) if axis is not None)
+        if not axes or not axes[0]:
+            raise ValueError(f"{self.name} mixes the examples of a batch")
+        return axes
+
+    def build(self, input_shape: Shape) -> None:
+        super().build(input_shape)
+        self._rank = len(input_shape)
 
     def forward(self, inputs: tf.Tensor) -> tuple[tf.Tensor, Position | None]:
-        axes = list(range(1, inputs.shape.rank - 1))
+        axes = self.axes(inputs.shape.rank)
         mean = tf.reduce_mean(inputs, axes, self.keepdims)
         if not self.is_integer():
             return mean, None
         source = self.input_quants[0].grid
         sums = tf.reduce_sum(tf.round(inputs / source.scale), axes, self.keepdims)
-        weight = tf.cast(1 / tf.reduce_prod(tf.shape(inputs)[1:-1]), tf.float32)
+        weight = tf.cast(1 / tf.reduce_prod(tf.gather(tf.shape(inputs), axes)), tf.float32)
         return mean, lambda grid: sums * (source.scale * weight / grid.scale)
 
+    def inputs_that_scale(self) -> Sequence[int]:
+        return () if self._rank - 1 in self.axes(self._rank) else (0,)
+
     def lower(self, inputs: Sequence[Tensor]) -> list[Op]:
-        x, output = inputs[0], self.output_quant.tensor()
-        if x.free:  # no kernel of a fixed size can cover it
-            return [ops.reduce("MEAN", x, output, [1, 2], inexact=True)]
-        return [ops.average(x, output, Window((x.shape[1], x.shape[2])))]
+        x, output = inputs[0], self.output_record()
+        axes = [axis + 4 - self._rank for axis in self.axes(self._rank)]
+        if self.in_float or x.free & set(axes) or 0 in axes:  # no convolution can cover those
+            op = ops.reduce(self.builtin, x, output, axes, inexact=not self.in_float)
+        else:
+            height, width = (x.shape[axis] if axis in axes else 1 for axis in (1, 2))
+            op = ops.average(x, output, Window((height, width)), depthwise=3 not in axes)
+        shape = self.compute_output_shape(tuple([1, *ops.sizes(x)][-self._rank :]))
+        return [op, *ops.as_four_axes(op.output, f"{output.name}.flat", shape)]
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
-        ones = (1,) * (len(input_shape) - 2) if self.keepdims else ()
-        return (input_shape[0], *ones, input_shape[-1])
+        axes = self.axes(len(input_shape))
+        kept = [(a, size) for a, size in enumerate(input_shape) if self.keepdims or a not in axes]
+        return tuple(1 if axis in axes else size for axis, size in kept)
+
+    def get_config(self) -> dict[str, Any]:
+        return self.config_with("axis", "keepdims")
+
+
+@keras.saving.register_keras_serializable("w2l")
+class QuantGlobalAveragePooling(QuantMean):
+    """The mean over every axis but the batch and the channels."""
+
+    def __init__(self, keepdims: bool = False, **kwargs: Any) -> None:
+        super().__init__(keepdims=keepdims, **kwargs)
+
+    def axes(self, rank: int) -> list[int]:
+        return list(range(1, rank - 1))
 
     def get_config(self) -> dict[str, Any]:
         return self.config_with("keepdims")
+
+
+@keras.saving.register_keras_serializable("w2l")
+class FloatSum(QuantMean):
+    """A sum over a free axis has no bound that a range could hold, so it stays in float."""
+
+    has_integer_kernel = False
+    builtin = ops.SUM
+
+    def forward(self, inputs: tf.Tensor) -> tuple[tf.Tensor, None]:
+        return tf.reduce_sum(inputs, self.axes(inputs.shape.rank), self.keepdims), None

@@ -1,7 +1,7 @@
-"""A record of which layer made which tensor, for calibration, lowering and the parity check."""
+"""Watch each call of a quantizer or a quantized layer, for calibration, lowering and checks."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
@@ -16,23 +16,32 @@ class Call:
     output: tf.Tensor
 
 
-_calls: ContextVar[list[Call] | None] = ContextVar("calls", default=None)
+Watcher = Callable[[Call], tf.Tensor | None]  # a tensor that it returns replaces the output
+
+_watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
+
+
+@contextlib.contextmanager
+def watching(watcher: Watcher) -> Iterator[None]:
+    """Hand over each call as it ends. No tensor is kept, so a large model's memory stays small."""
+    token = _watcher.set(watcher)
+    try:
+        yield
+    finally:
+        _watcher.reset(token)
 
 
 @contextlib.contextmanager
 def recording() -> Iterator[list[Call]]:
-    """Collect every call of a quantizer or a quantized layer, in the order they end."""
+    """Collect every call, in the order they end."""
     calls: list[Call] = []
-    token = _calls.set(calls)
-    try:
+    with watching(calls.append):
         yield calls
-    finally:
-        _calls.reset(token)
 
 
 def record(layer: Any, inputs: Any, output: tf.Tensor) -> tf.Tensor:
-    calls = _calls.get()
-    if calls is not None:
+    if watcher := _watcher.get():
         output = tf.identity(output)  # a tensor of its own, even where the layer changed nothing
-        calls.append(Call(layer, tf.nest.flatten(inputs), output))
+        changed = watcher(Call(layer, tf.nest.flatten(inputs), output))
+        return output if changed is None else changed
     return output

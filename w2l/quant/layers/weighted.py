@@ -1,5 +1,6 @@
 """Layers with a kernel and a bias, which all become a convolution in the file."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,32 +11,44 @@ import tensorflow as tf
 from w2l.errors import InputError
 from w2l.graph import ops
 from w2l.graph.ops import Window
-from w2l.graph.records import Op, Tensor
+from w2l.graph.records import Op, Tensor, floats
 from w2l.quant.grids.grid import to_steps
 from w2l.quant.layers.base import OneInputLayer, Position
-from w2l.quant.layers.fake_quant import FakeQuant
+from w2l.quant.layers.fake_quant import FakeQuant, Mode
+from w2l.quant.layers.penalties import Unfolded
 
 MAX_BIAS_STEPS = 2.0**22  # leaves room for the products below 2**24, where float32 sums are exact
 
 
 class WeightedLayer(OneInputLayer):
-    """Sums of products with a kernel, plus a bias. Subclasses say which products."""
+    """Sums of products with a kernel, plus a bias. Subclasses say which products.
+
+    With `reversible`, it remembers what `correct` changed for the sake of rounding, and undoes
+    that while its weights' quantizer is off.
+    """
+
+    takes_activation = True
+    groups = 1
 
     def __init__(
         self,
         *,
-        weight_quant: FakeQuant,
+        weight_quant: FakeQuant | None = None,
         use_bias: bool = True,
         kernel_regularizer: Any = None,
         bias_regularizer: Any = None,
+        reversible: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.weight_quant = weight_quant
-        self.use_bias = use_bias
+        if (weight_quant is None) != self.in_float:
+            raise ValueError(f"{self.name}: give it all its quantizers, or none to run in float")
+        self.weight_quant: Any = weight_quant
+        self.use_bias, self.reversible = use_bias, reversible
         self.kernel_regularizer = keras.regularizers.get(kernel_regularizer)
         self.bias_regularizer = keras.regularizers.get(bias_regularizer)
-        weight_quant.narrow = True
+        if weight_quant:
+            weight_quant.narrow = True
 
     def products(self, x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
         raise NotImplementedError
@@ -54,6 +67,20 @@ class WeightedLayer(OneInputLayer):
                 return Window(size, strides, padding, dilation), op.type != "Conv2D"
         raise InputError(f"{self.name} cannot be exported; give {type(self).__name__} a `geometry`")
 
+    def as_image(self, x: tf.Tensor) -> tf.Tensor:
+        """The input as that convolution reads it: [batch, height, width, channels]."""
+        return x if x.shape.rank == 4 else tf.reshape(x, [1, 1, -1, x.shape[-1]])
+
+    def group_count(self, channels: int) -> int:
+        return channels if self.geometry(channels)[1] else self.groups
+
+    def add_grouped_kernel(self, channels: int, filters: int) -> None:
+        groups = self.group_count(channels)
+        if channels % groups or filters % groups:
+            raise ValueError(f"{self.name}: filters and channels must be multiples of {groups}")
+        taps = math.prod(self.geometry(channels)[0].size)
+        self.add_kernel_and_bias(taps * channels // groups, filters)
+
     def add_kernel_and_bias(self, fan_in: int, channels: int, trainable: bool = True) -> None:
         """The kernel is kept as a matrix, the form that optimizers such as Muon work on."""
         shape = (fan_in, channels)
@@ -63,7 +90,7 @@ class WeightedLayer(OneInputLayer):
             name="kernel",
             shape=shape,
             initializer=keras.initializers.RandomNormal(stddev=spread),
-            regularizer=self.kernel_regularizer,
+            regularizer=self._penalty("kernel"),
             trainable=trainable,
             aggregation="only_first_replica",  # Muon's weight decay assigns from every replica
         )
@@ -71,12 +98,60 @@ class WeightedLayer(OneInputLayer):
             name="bias",
             shape=(channels,),
             initializer="zeros",
-            regularizer=self.bias_regularizer,
+            regularizer=self._penalty("bias"),
             trainable=trainable and self.use_bias,
         )
-        self.weight_quant.build(shape)
-        self.weight_quant.least_scale = self._scale_that_fits_the_bias
-        self.output_quant.build((None, channels))
+        if self.reversible:
+            self.kernel_undo, self.bias_undo = (
+                self.add_weight(each.shape, "zeros", trainable=False, name=f"{name}_undo")
+                for name, each in self.stored.items()
+            )
+        if not self.in_float:
+            self.weight_quant.build(shape)
+            self.weight_quant.least_scale = self._scale_that_fits_the_bias
+            self.output_quant.build((None, channels))
+
+    @property
+    def stored(self) -> dict[str, keras.Variable]:
+        return {"kernel": self.kernel, "bias": self.bias}
+
+    def original(self, name: str) -> tf.Tensor:
+        """The kernel or the bias without what `correct` changed."""
+        value = self.stored[name].value
+        return value + getattr(self, f"{name}_undo") if self.reversible else value
+
+    def correct(self, kernel: Any, bias: Any) -> None:
+        """Take weights that give the float layer's output more nearly, once they are rounded."""
+        for name, value in (("kernel", kernel), ("bias", bias)):
+            if self.reversible:
+                getattr(self, f"{name}_undo").assign(self.original(name) - value)
+            self.stored[name].assign(value)
+
+    def _penalty(self, name: str) -> Callable[[tf.Tensor], tf.Tensor] | None:
+        if getattr(self, f"{name}_regularizer") is None:
+            return None
+        return lambda _: getattr(self, f"{name}_regularizer")(self.original(name))
+
+    def by_input(self, channels: int) -> np.ndarray:
+        """The kernel as [taps, input channels, the filters that read each]."""
+        groups, kernel = self.group_count(channels), self.kernel.numpy()
+        parts = kernel.reshape(-1, channels // groups, groups, kernel.shape[1] // groups)
+        return parts.swapaxes(1, 2).reshape(len(parts), channels, -1)
+
+    def rescale(self, inputs: np.ndarray | None = None, outputs: np.ndarray | None = None) -> None:
+        """Multiply the weights that read each input channel, and that write each output channel."""
+        rows, filters = self.kernel.shape
+        on_bias = on_kernel = np.ones(filters, np.float32) if outputs is None else outputs
+        if inputs is not None:
+            groups = self.group_count(len(inputs))
+            block = inputs.reshape(groups, -1).T.repeat(filters // groups, axis=1)
+            on_kernel = np.tile(block, [rows // len(block), 1]) * on_bias
+        for name, factor in (("kernel", on_kernel), ("bias", on_bias)):
+            self.stored[name].assign(self.stored[name] * factor)
+            if self.reversible:
+                undo, penalty = (getattr(self, f"{name}_{x}") for x in ("undo", "regularizer"))
+                undo.assign(undo * factor)
+                setattr(self, f"{name}_regularizer", Unfolded.after(penalty, factor))
 
     def _scale_that_fits_the_bias(self) -> tf.Tensor:
         """A bias is counted in steps of input scale x weight scale, so tiny weights, as folding
@@ -86,25 +161,29 @@ class WeightedLayer(OneInputLayer):
     def forward_with_weights(
         self, inputs: tf.Tensor, training: bool, typical: Callable[[], tf.Tensor]
     ) -> tuple[tf.Tensor, Position | None]:
-        kernel = self.weight_quant(self.kernel.value, training=training, typical=typical)
+        rounds = not self.in_float and self.weight_quant.mode is not Mode.FLOAT
+        kernel, bias = (v.value if rounds else self.original(n) for n, v in self.stored.items())
+        if not self.in_float:
+            kernel = self.weight_quant(kernel, training=training, typical=typical)
         if not self.is_integer():
-            return self.products(inputs, kernel) + self.bias, None
+            return self.products(inputs, kernel) + bias, None
 
         # The scales cancel out here. Their gradients come through `inputs` and `kernel`.
         input_scale, weight_scale = self.input_quants[0].grid.scale, self.weight_quant.grid.scale
         sum_scale = input_scale * weight_scale
         # Whole numbers add up exactly in float32, in any order, while they stay under 2**24.
         sums = self.products(to_steps(inputs, input_scale), to_steps(kernel, weight_scale))
-        sums += to_steps(self.bias.value, sum_scale)
+        sums += to_steps(bias, sum_scale)
         return sums * sum_scale, lambda grid: sums * (sum_scale / grid.scale)  # in XNNPACK's order
 
     def lower(self, inputs: Sequence[Tensor]) -> list[Op]:
         (x,) = inputs
         window, depthwise = self.geometry(x.shape[-1])
         kernel = self._kernel_record(window, depthwise)
-        sum_scale, real = x.scale * kernel.scale, self.bias.numpy()
-        steps = np.rint(real / sum_scale)
-        bias = Tensor(f"{self.name}.bias", real.shape, sum_scale, 0, "int32", data=steps, real=real)
+        bias = floats(f"{self.name}.bias", self.bias.numpy())
+        if not self.in_float:
+            scale, real = x.scale * kernel.scale, bias.data
+            bias = bias.but(scale=scale, dtype="int32", data=np.rint(real / scale), real=real)
         return self.with_activation(
             lambda output, fused: ops.convolve(x, kernel, bias, output, window, depthwise, fused)
         )
@@ -114,8 +193,11 @@ class WeightedLayer(OneInputLayer):
             kernel = matrix.reshape(*window.size, -1, matrix.shape[1])
             return kernel.transpose((2, 0, 1, 3) if depthwise else (3, 0, 1, 2))
 
+        if self.in_float:
+            return floats(f"{self.name}.weights", arranged(self.kernel.numpy()))
         quantizer, grid = self.weight_quant, self.weight_quant.grid
-        steps = arranged(grid.clamp(tf.round(grid.position(self.kernel.value))).numpy())
+        steps = grid.clamp(tf.round(grid.position(self.kernel.value)))
+        steps = arranged(steps.numpy().astype(np.int16))
         record = quantizer.tensor(steps.shape).but(real=arranged(self.kernel.numpy()))
         if quantizer.per_channel:  # symmetric, so TFLite stores the signed steps themselves
             dtype = f"int{quantizer.bits}"
@@ -123,8 +205,6 @@ class WeightedLayer(OneInputLayer):
         return record.but(data=steps + record.zero_point)
 
     def config_with(self, *names: str, **optional: Any) -> dict[str, Any]:
-        optional |= {"use_bias": True, "kernel_regularizer": None, "bias_regularizer": None}
+        optional |= {"use_bias": True, "reversible": False}
+        optional |= {"kernel_regularizer": None, "bias_regularizer": None}
         return super().config_with("activation", "weight_quant", *names, **optional)
-
-    def get_config(self) -> dict[str, Any]:
-        return self.config_with()

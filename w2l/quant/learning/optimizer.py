@@ -96,6 +96,11 @@ class RangeOptimizer(keras.optimizers.MultiOptimizer):
         return [x for x in super().__dir__() if not x.endswith(("_optimizer", "_optimizers"))]
 
     @property
+    def inner_optimizer(self) -> keras.optimizers.Optimizer:
+        """`SwapEMAWeights` looks here for the weights' averages. Ranges keep none."""
+        return self.weight_optimizer
+
+    @property
     def learning_rate(self) -> Any:
         """The weights' rate, so that Keras's scheduling callbacks work."""
         return self.weight_optimizer.learning_rate

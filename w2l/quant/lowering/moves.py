@@ -1,7 +1,8 @@
 """Lower the plain TensorFlow ops that may stand between quantized layers.
 
 They only move or pick values, so their output stays on their input's grid. Keras's own reshaping,
-padding, cropping and max pooling layers come down to these.
+padding, cropping and max pooling layers come down to these. Each function here takes the op's
+output in the trace, the records of its inputs, and a name.
 """
 
 from collections.abc import Callable
@@ -12,8 +13,9 @@ import tensorflow as tf
 from w2l.errors import InputError
 from w2l.graph import ops
 from w2l.graph.records import Op, Tensor
+from w2l.quant.layers.attention import QuantSoftmax
 
-Move = Callable[[tf.Operation, list[Tensor], str], list[Op]]
+Move = Callable[[tf.Tensor, list[Tensor], str], list[Op]]
 
 
 def layer_of(op: tf.Operation) -> str:
@@ -22,8 +24,32 @@ def layer_of(op: tf.Operation) -> str:
     return scope[-1].removesuffix("_1") if len(scope) > 1 else op.name.split("/")[-1]
 
 
-def data_inputs(op: tf.Operation) -> list[tf.Tensor]:
-    return list(op.inputs[:-1] if op.type == "ConcatV2" else op.inputs[:1])
+def data_inputs(y: tf.Tensor) -> list[tf.Tensor]:
+    op = y.op
+    if op.type not in MOVES:
+        return []
+    places = {"ConcatV2": slice(-1), "Split": slice(1, 2)}
+    if op.type == "IdentityN":
+        return [op.inputs[y.value_index]]
+    return list(op.inputs[places.get(op.type, slice(1))])
+
+
+def check_known(op: tf.Operation) -> None:
+    if op.type not in MOVES:
+        raise InputError(
+            f"the output of {layer_of(op)} ({op.type}) has no range; build that step from "
+            "w2l.quant's layers, or move it out of the model"
+        )
+
+
+def keeps_channels(op: tf.Operation) -> bool:
+    """Whether each value stays in its channel, which is its place on the last axis."""
+    x, y = data_inputs(op.outputs[0])[0], op.outputs[0]
+    if op.type == "Transpose":
+        return bool(_constant(op, 1)[-1] == x.shape.rank - 1)
+    flips = op.type == "StridedSlice" and min(_constant(op, 3)) < 0
+    same_size = x.shape[-1] is not None and x.shape[-1] == y.shape[-1]
+    return same_size and not flips and op.type not in ("Softmax", "ConcatV2")
 
 
 def _constant(op: tf.Operation, index: int) -> Any:
@@ -33,78 +59,109 @@ def _constant(op: tf.Operation, index: int) -> Any:
     return value.tolist()
 
 
-def _extra_axes(op: tf.Operation) -> int:
-    return int(4 - op.inputs[0].shape.rank)
+def _four(entries: list[Any], filler: Any) -> list[Any]:
+    """A list with an entry for each axis in Keras, for the four axes of the file."""
+    return [filler, filler, filler, *entries][-4:]
 
 
-def _reshape(op: tf.Operation, inputs: list[Tensor], name: str) -> list[Op]:
-    shape = op.outputs[0].shape.as_list()
-    target = [1] * (4 - len(shape)) + shape
-    (x,) = inputs
-    if target == [None if axis in x.free else size for axis, size in enumerate(x.shape)]:
-        return []
-    if len(target) > 4 or target.count(None) > 1:
-        raise InputError(f"{layer_of(op)} gives {shape}; keep to four axes, with one free at most")
-    return [ops.reshape(x, name, target)]
+def _axis(x: tf.Tensor, axis: int) -> int:
+    if axis % x.shape.rank == 0:
+        raise InputError(f"{layer_of(x.op)} is read across the batch; keep the batch axis first")
+    return int(axis % x.shape.rank + 4 - x.shape.rank)
 
 
-def _pad(op: tf.Operation, inputs: list[Tensor], name: str) -> list[Op]:
-    if op.type == "PadV2" and _constant(op, 2) != 0:
-        raise InputError(f"{layer_of(op)} pads with another value than zero; pad with zeros")
-    return [ops.pad(inputs[0], name, [[0, 0]] * _extra_axes(op) + _constant(op, 1))]
+def _cast(y: tf.Tensor, inputs: list[Tensor], name: str) -> list[Op]:
+    if y.dtype != tf.float32:
+        raise InputError(
+            f"{layer_of(y.op)} casts to {y.dtype.name}, which changes values on their way to the "
+            "output; remove the cast, or give that layer dtype='float32'"
+        )
+    return []
 
 
-def _slice(op: tf.Operation, inputs: list[Tensor], name: str) -> list[Op]:
+def _reshape(y: tf.Tensor, inputs: list[Tensor], name: str) -> list[Op]:
+    return ops.as_four_axes(inputs[0], name, y.shape.as_list())
+
+
+def _transpose(y: tf.Tensor, inputs: list[Tensor], name: str) -> list[Op]:
+    order = [_axis(y, axis) for axis in _constant(y.op, 1)[1:]]
+    return [ops.transpose(inputs[0], name, [*range(4 - len(order)), *order])]
+
+
+def _pad(y: tf.Tensor, inputs: list[Tensor], name: str) -> list[Op]:
+    if y.op.type == "PadV2" and _constant(y.op, 2) != 0:
+        raise InputError(f"{layer_of(y.op)} pads with another value than zero; pad with zeros")
+    return [ops.pad(inputs[0], name, _four(_constant(y.op, 1), [0, 0]))]
+
+
+def slices_of(op: tf.Operation) -> list[slice]:
+    """What a StridedSlice takes of each axis of its input."""
+
     def flagged(mask: str, position: int) -> bool:
         return bool(op.get_attr(f"{mask}_mask") >> position & 1)
 
-    slices = [slice(None)] * _extra_axes(op)
+    slices: list[slice] = []
+    rank = op.inputs[0].shape.rank
     bounds = list(zip(*(_constant(op, index) for index in (1, 2, 3)), strict=True))
     for position, (begin, end, step) in enumerate(bounds):
         if flagged("ellipsis", position):
             later = [p for p in range(position + 1, len(bounds)) if not flagged("new_axis", p)]
-            slices += [slice(None)] * (4 - len(slices) - len(later))
+            slices += [slice(None)] * (rank - len(slices) - len(later))
         elif flagged("shrink_axis", position):
             slices.append(slice(begin, begin + 1 or None))
         elif not flagged("new_axis", position):
             start, stop = flagged("begin", position), flagged("end", position)
             slices.append(slice(None if start else begin, None if stop else end, step))
-    slices += [slice(None)] * (4 - len(slices))
-    crop = ops.crop(inputs[0], name, slices)
-    changes_axes = op.get_attr("shrink_axis_mask") or op.get_attr("new_axis_mask")
-    return [crop, *(_reshape(op, [crop.output], f"{name}.axes") if changes_axes else [])]
+    return slices + [slice(None)] * (rank - len(slices))
 
 
-def _max_pool(op: tf.Operation, inputs: list[Tensor], name: str) -> list[Op]:
-    size, strides = (tuple(op.get_attr(key)[1:3]) for key in ("ksize", "strides"))
-    window = ops.Window(size, strides, op.get_attr("padding").decode())
-    return [ops.pool("MAX_POOL_2D", inputs[0], name, window)]
+def _slice(y: tf.Tensor, inputs: list[Tensor], name: str) -> list[Op]:
+    crop = ops.crop(inputs[0], name, _four(slices_of(y.op), slice(None)))
+    changes_axes = y.op.get_attr("shrink_axis_mask") or y.op.get_attr("new_axis_mask")
+    return [crop, *(_reshape(y, [crop.output], f"{name}.axes") if changes_axes else [])]
 
 
-def _max(op: tf.Operation, inputs: list[Tensor], name: str) -> list[Op]:
-    rank, axes = op.inputs[0].shape.rank, tf.nest.flatten(_constant(op, 1))
-    axes = [axis % rank + _extra_axes(op) for axis in axes]
-    reduced = ops.reduce("REDUCE_MAX", inputs[0], inputs[0].but(name=name), axes)
-    return [reduced, *_reshape(op, [reduced.output], f"{name}.flat")]
+def _split(y: tf.Tensor, inputs: list[Tensor], name: str) -> list[Op]:
+    axis = _constant(y.op, 0 if y.op.type == "Split" else 2)
+    sizes = [part.shape[axis] for part in y.op.outputs[: y.value_index + 1]]
+    if None in sizes:
+        raise InputError(f"{layer_of(y.op)} splits a free axis; fix its length")
+    slices = [slice(None)] * 4
+    slices[_axis(y, axis)] = slice(sum(sizes[:-1]), sum(sizes))
+    return [ops.crop(inputs[0], name, slices)]
 
 
-def _join(op: tf.Operation, inputs: list[Tensor], name: str) -> list[Op]:
+def _max_pool(y: tf.Tensor, inputs: list[Tensor], name: str) -> list[Op]:
+    size, strides = (tuple(y.op.get_attr(key)[1:3]) for key in ("ksize", "strides"))
+    window = ops.Window(size, strides, y.op.get_attr("padding").decode())
+    return [ops.pool(ops.MAX_POOL_2D, inputs[0], name, window)]
+
+
+def _max(y: tf.Tensor, inputs: list[Tensor], name: str) -> list[Op]:
+    axes = [_axis(y.op.inputs[0], axis) for axis in tf.nest.flatten(_constant(y.op, 1))]
+    reduced = ops.reduce(ops.REDUCE_MAX, inputs[0], inputs[0].but(name=name), axes)
+    return [reduced, *_reshape(y, [reduced.output], f"{name}.flat")]
+
+
+def _join(y: tf.Tensor, inputs: list[Tensor], name: str) -> list[Op]:
     if not all(x.on_grid_of(inputs[0]) for x in inputs):
-        raise InputError(f"{layer_of(op)} joins tensors on different grids; use QuantConcatenate")
-    return [ops.join(inputs, name, _constant(op, -1) % op.inputs[0].shape.rank + _extra_axes(op))]
+        raise InputError(f"{layer_of(y.op)} joins tensors on different grids; use QuantConcatenate")
+    return [ops.join(inputs, name, _axis(y, _constant(y.op, -1)))]
 
 
-def _softmax(op: tf.Operation, inputs: list[Tensor], name: str) -> list[Op]:
-    output = inputs[0].but(name=name, scale=2.0**-8, zero_point=0)  # TFLite fixes this grid
-    return [Op("SOFTMAX", (inputs[0],), output, {"beta": 1.0}, inexact=True)]
+def _softmax(y: tf.Tensor, inputs: list[Tensor], name: str) -> list[Op]:
+    (x,) = inputs
+    output = x.but(name=name) if x.is_float else x.but(name=name, scale=2.0**-8, zero_point=0)
+    return [Op(QuantSoftmax.builtin, (x,), output, {"beta": 1.0}, inexact=not x.is_float)]
 
 
 MOVES: dict[str, Move] = {
-    **dict.fromkeys(
-        ["Identity", "IdentityN", "EnsureShape", "Cast", "StopGradient"], lambda *_: []
-    ),
-    **dict.fromkeys(["Reshape", "ExpandDims", "Squeeze"], _reshape),
+    **dict.fromkeys(["Identity", "IdentityN", "StopGradient"], lambda *_: []),
+    **dict.fromkeys(["Reshape", "ExpandDims", "Squeeze", "EnsureShape"], _reshape),
     **dict.fromkeys(["Pad", "PadV2"], _pad),
+    **dict.fromkeys(["Split", "SplitV"], _split),
+    "Cast": _cast,
+    "Transpose": _transpose,
     "StridedSlice": _slice,
     "MaxPool": _max_pool,
     "Max": _max,

@@ -29,7 +29,7 @@ COMPUTING_OPS = {"CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "ADD", "LEAK
 class Metadata:
     """What a client needs besides the network. Frames here are input frames."""
 
-    scheme: str  # u8, int8, w4 or float
+    scheme: str  # u8, int8, w4, w2, w8a8 or float
     alphabet: Annotated[str, Between(1, 20_000)]  # the classes, without the blank that comes last
     front_end: FrontEnd
     stride: Annotated[int, Between(1, 64)]  # input frames for each output frame

@@ -1,0 +1,222 @@
+"""The inputs that a model is calibrated and checked on, from whatever form the user has them in."""
+
+import dataclasses
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from w2l.errors import InputError
+from w2l.quant.layers import tracing
+
+Row = tuple[np.ndarray, ...]  # one example: an array for each input, with no batch axis
+
+BATCH_VALUES = 12_000_000  # in all the tensors of a batch, which Keras holds at once
+WILD = 8  # values that stand so many times above all the others
+
+
+@dataclass(frozen=True)
+class Examples:
+    specs: Any  # the model's argument, with a `tf.TensorSpec` for each tensor
+    rows: Sequence[Row]
+    growth: float = 100.0  # values inside the model for each value of its input
+
+    @classmethod
+    def of(cls, given: Any, specs: Any, names: Sequence[str] = ()) -> "Examples":
+        """`given` is an array, a list of them, a `tf.data` set, or a function that yields them.
+
+        With several inputs, an example is a tuple or a dict. Each may come with a batch axis, or
+        without. The labels of `(x, y)` pairs are dropped.
+        """
+        if isinstance(given, cls):
+            return given
+        shapes = [spec.shape for spec in tf.nest.flatten(specs)]
+        names = sorted(specs) if isinstance(specs, dict) else names
+        rows: list[Row] = []
+        for item in items_of(given, len(shapes)):
+            arrays = arrays_of(item, len(shapes), names)
+            batched = all(a.ndim == s.rank for a, s in zip(arrays, shapes, strict=True))
+            for row in zip(*arrays, strict=False) if batched else [arrays]:
+                for array, shape in zip(row, shapes, strict=True):
+                    _check(array, shape[1:], len(rows))
+                rows.append(row)
+        if not rows:
+            raise InputError("there are no examples; pass some real inputs")
+        return cls(specs, rows)
+
+    def having(self, rows: Sequence[Row]) -> "Examples":
+        return dataclasses.replace(self, rows=rows)
+
+    def spread(self, count: int) -> "Examples":
+        """At most so many, from all over. Of examples that cannot share a batch, fewer."""
+        if len({_shapes(row) for row in self.rows}) > 8:
+            count = max(count // 16, 1)
+        return self.having(self.rows[:: -(-len(self.rows) // count)])
+
+    def split(self) -> tuple["Examples", "Examples"]:
+        """Those to fit on, and those to judge the fit on. A lone example has to serve as both."""
+        places = range(len(self.rows))
+        held = set(places[min(3, len(places) - 1) :: max(4, len(places) // 128)])
+        seen, unseen = ([self.rows[n] for n in places if (n in held) == x] for x in (False, True))
+        return self.having(seen or unseen), self.having(unseen)
+
+    def batch(self, rows: Sequence[Row]) -> Any:
+        stacks = [tf.constant(np.stack(arrays)) for arrays in zip(*rows, strict=True)]
+        return tf.nest.pack_sequence_as(self.specs, stacks)
+
+    def __iter__(self) -> Iterator[Any]:
+        """Batches. Examples of one shape go together."""
+        groups: dict[Any, list[Row]] = {}
+        for row in self.rows:
+            groups.setdefault(_shapes(row), []).append(row)
+        for rows in groups.values():
+            size = max(int(BATCH_VALUES / self.growth / _size(rows[0])), 1)
+            yield from (self.batch(rows[n : n + size]) for n in range(0, len(rows), size))
+
+    def sized_for(self, model: Any) -> "Examples":
+        """Run the smallest example, to see that it is long enough and how much room it takes."""
+        number = min(range(len(self.rows)), key=lambda n: _size(self.rows[n]))
+        row, sizes = self.rows[number], [1]
+        try:
+            with tracing.watching(lambda call: sizes.append(np.prod(call.output.shape))):
+                model(self.batch([row]))
+        except (ValueError, tf.errors.InvalidArgumentError) as error:
+            if isinstance(error, InputError):
+                raise
+            sizes.append(0)
+        if not min(sizes):
+            raise InputError(
+                f"example {number}, of shape {row[0].shape}, is too short for the model or does "
+                "not fit it; leave it out"
+            )
+        return dataclasses.replace(self, growth=max(sum(sizes) / _size(row), 2))
+
+    def without_wild_values(self) -> "Examples":
+        """A glitch in a few examples would stretch every range, and leave the rest no codes."""
+        rows = list(self.rows)
+        for place in range(len(rows[0])):
+            peaks = np.array([np.abs(row[place]).max() for row in rows])
+            limit = _below_the_gap(peaks, len(rows) // 10 + (len(rows) > 3))
+            if limit is None:
+                few = max(sum(row[place].size for row in rows) // 1000, 1) // len(rows) + 1
+                tops = [np.sort(np.abs(row[place]), axis=None)[-few - 1 :] for row in rows]
+                limit = _below_the_gap(
+                    np.concatenate(tops), few * len(rows) * (rows[0][place].size > 200)
+                )
+            if limit is None:
+                continue
+            wild = np.flatnonzero(peaks > limit)
+            drop = 2 * len(wild) <= len(rows)
+            warnings.warn(
+                f"example {', '.join(map(str, wild[:5]))}{' and others' * (len(wild) > 5)} "
+                f"reaches {peaks.max():.4g}, where all else stays within {limit:.4g}, so it is "
+                f"{'left out of' if drop else 'clipped for'} calibration; if such inputs are real, "
+                "pass more of them",
+                stacklevel=3,
+            )
+            for n in wild:
+                rows[n] = (
+                    *rows[n][:place],
+                    rows[n][place].clip(-limit, limit),
+                    *rows[n][place + 1 :],
+                )
+            rows = [row for n, row in enumerate(rows) if not (drop and n in wild)]
+        return self.having(rows)
+
+
+def _below_the_gap(values: np.ndarray, most: int) -> float | None:
+    """The largest ordinary value, if at most `most` values stand far above it."""
+    top = np.sort(values)[::-1][: most + 1]
+    gaps = np.flatnonzero((top[:-1] > WILD * top[1:]) & (top[1:] > 0))
+    return float(top[gaps[-1] + 1]) if len(gaps) else None
+
+
+def _shapes(row: Row) -> tuple[tuple[int, ...], ...]:
+    return tuple(array.shape for array in row)
+
+
+def _size(row: Row) -> int:
+    return sum(array.size for array in row)
+
+
+def _holds_arrays(item: Any) -> bool:
+    if not isinstance(item, list | tuple) or not item:
+        return False
+    return hasattr(item[0], "shape") or isinstance(item[0], dict) or _holds_arrays(item[0])
+
+
+def items_of(given: Any, count: int) -> Any:
+    """The examples, or batches of them, one by one. `count` is of the model's inputs."""
+    if callable(given):
+        given = given()
+    if isinstance(given, str) or not hasattr(given, "__iter__"):
+        raise InputError(f"{given!r:.60} holds no examples; pass an array, or a list of arrays")
+    if isinstance(given, tf.data.Dataset) and given.cardinality() == tf.data.INFINITE_CARDINALITY:
+        raise InputError("the examples never end; pass dataset.take(100)")
+    if hasattr(given, "__len__") and hasattr(given, "on_epoch_end"):  # Keras's PyDataset
+        return (given[index] for index in range(len(given)))
+    each_input = isinstance(given, list | tuple) and count > 1 and hasattr(given[0], "shape")
+    return [given] if isinstance(given, dict) or each_input else given
+
+
+def arrays_of(item: Any, count: int, names: Sequence[str]) -> Row:
+    while _holds_arrays(item):
+        wraps_inputs = not hasattr(item[0], "shape") and (count > 1 or isinstance(item[0], dict))
+        labelled = count == 1 and np.ndim(item[0]) and (len(item) == 1 or isinstance(item, tuple))
+        if not (wraps_inputs or labelled):
+            break
+        item = item[0]
+    if isinstance(item, dict):
+        if count > 1 and set(names) - set(item):
+            raise InputError(f"an example has {sorted(item)}; give it the keys {list(names)}")
+        item = (
+            [item[name] for name in names]
+            if set(names) <= set(item) and names
+            else [*item.values()]
+        )
+    elif count == 1:
+        item = [item]
+    if len(item) != count:
+        raise InputError(f"the model has {count} input(s); pass a tuple or a dict of that many")
+    try:
+        return tuple(np.asarray(part, np.float32) for part in item)
+    except (ValueError, TypeError) as error:
+        raise InputError(
+            "an example is not an array of numbers; pass the model's inputs"
+        ) from error
+
+
+def _check(array: np.ndarray, shape: tf.TensorShape, number: int) -> None:
+    if not shape.is_compatible_with(array.shape):
+        raise InputError(
+            f"an example has the shape {array.shape}, and the model takes "
+            f"{tuple(shape)}; pass its inputs alone, without labels"
+        )
+    if not array.size:
+        raise InputError(f"example {number} is empty; leave it out")
+    if not np.isfinite(array).all():
+        raise InputError(f"example {number} holds NaN or infinite values; leave it out")
+
+
+def shapes_of(given: Any, rank: int | None) -> tuple[Any, Any]:
+    """For a subclassed model, which does not say what it takes: specs with the sizes that the
+    examples have in common, and the examples in a form that can be read again."""
+    batched = callable(given) or isinstance(given, dict | tuple | tf.data.Dataset)
+    items = [given] if isinstance(given, dict | tuple) else list(items_of(given, 1))
+    if not items:
+        raise InputError("there are no examples; pass some real inputs")
+    if isinstance(given, tf.data.Dataset) and isinstance(items[0], tuple):
+        items = [item[0] for item in items]
+    items = [x[0] if _holds_arrays(x) and len(x) == 1 else x for x in items]
+    items = [x if _holds_arrays(x) or isinstance(x, dict) else np.asarray(x) for x in items]
+    if rank:
+        batched = np.ndim(tf.nest.flatten(items[0])[0]) == rank
+
+    def spec(*arrays: Any) -> tf.TensorSpec:
+        sizes = zip(*(np.shape(array)[batched:] for array in arrays), strict=False)
+        return tf.TensorSpec([None, *(each[0] if len(set(each)) == 1 else None for each in sizes)])
+
+    return tf.nest.map_structure(spec, *items), items

@@ -1,0 +1,135 @@
+"""Channel scales: make a tensor's channels alike in size, so that one range suits them all.
+
+If one channel reaches 100 and the others 1, those others get three codes each. Divide the weights
+that write it by 100, and multiply those that read it by 100: the function is the same, and every
+channel has all the codes. The reading weights are now the uneven ones, so going part of the way is
+often best. This is cross-layer equalization (Nagel and others, 2019) and SmoothQuant (Xiao and
+others, 2023), extended over residual sums and gates.
+"""
+
+from collections import Counter
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from w2l.quant.layers.fake_quant import FakeQuant
+from w2l.quant.layers.norm import FloatNorm
+from w2l.quant.layers.weighted import WeightedLayer
+from w2l.quant.lowering.wiring import Stage, Wiring
+from w2l.quant.quality.calibration import quantizer_of
+
+SWEEPS = 4  # evening one group disturbs its neighbours, less with each sweep
+
+
+@dataclass(eq=False)
+class Group:
+    """Tensors whose channels can only be scaled together, and the weights around them."""
+
+    tensors: list[Stage]
+    writers: list[WeightedLayer] = field(default_factory=list)
+    readers: list[WeightedLayer] = field(default_factory=list)
+    fixed: bool = False  # something in it would not come out the same
+    applied: Any = 1.0  # what each channel has been divided by
+
+    def divide(self, factor: np.ndarray) -> None:
+        factor = factor.astype(np.float32)
+        for layer in self.writers:
+            layer.rescale(outputs=1 / factor)
+        for layer in self.readers:
+            layer.rescale(inputs=factor)
+        self.applied = self.applied * factor
+
+
+def find_groups(wiring: Wiring, kept: Collection[str] = ()) -> list[Group]:
+    group = {stage: Group([stage]) for stage in (*wiring.inputs, *wiring.stages)}
+    uses = Counter(stage.layer for stage in wiring.stages)
+
+    def merge(stage: Stage, below: Stage) -> None:
+        ours, theirs = group[stage], group[below]
+        if ours is not theirs:
+            theirs.tensors += ours.tensors
+            theirs.writers += ours.writers
+            theirs.readers += ours.readers
+            theirs.fixed |= ours.fixed or stage.output.shape[-1] != below.output.shape[-1]
+            group.update(dict.fromkeys(ours.tensors, theirs))
+
+    for stage in wiring.stages:
+        layer, quantizer = stage.layer, quantizer_of(stage)
+        group[stage].fixed = bool(quantizer and (quantizer.pinned or quantizer.name in kept))
+        if isinstance(layer, WeightedLayer) and uses[layer] == 1:
+            group[stage].writers.append(layer)
+            group[stage].fixed |= bool(layer.max_value or layer.activity_regularizer)
+            group[stage.inputs[0]].readers.append(layer)
+            group[stage.inputs[0]].fixed |= isinstance(layer, FloatNorm)
+            continue
+        passes = stage.keeps_channels or isinstance(layer, FakeQuant)
+        tied = [0] if passes else layer.inputs_that_scale() if layer else []
+        group[stage].fixed |= not tied
+        for number, below in enumerate(stage.inputs):
+            if number in tied:
+                merge(stage, below)
+            else:
+                group[below].fixed = True
+    for stage in (*wiring.inputs, *wiring.outputs):
+        group[stage].fixed = True
+    return [
+        each
+        for each in dict.fromkeys(group.values())
+        if not each.fixed and each.readers and any(map(quantizer_of, each.tensors))
+        if each.tensors[0].output.shape[-1] not in (None, 1)
+    ]
+
+
+def even_out(groups: list[Group], peaks: Mapping[Stage, np.ndarray], strength: float) -> None:
+    """`peaks` are from before any scaling. At a `strength` of 1 the tensors become even, and at 0.5
+    they and the weights that read them share what is uneven."""
+    for _ in range(SWEEPS if any(_per_tensor(each.writers) for each in groups) else 1):
+        for group in groups:
+            found = [peaks[stage] / group.applied for stage in group.tensors if stage in peaks]
+            reach = _envelope(found)
+            writes = _envelope([np.abs(each.kernel.numpy()).max(axis=0) for each in group.writers])
+            reads = [_reads(layer, len(reach)) for layer in group.readers]
+            costs = [each for each in reads if each is not None]
+            live = (writes > 0) & (reach > 0) & (_envelope(costs) > 0 if costs else True)
+            if not live.any():
+                continue
+            # A channel that the examples hardly woke may yet wake: its weights say how far. And a
+            # channel that is mostly bias has small weights and large values: it must not grow.
+            likely = writes * np.median(reach[live] / writes[live])
+            size = np.maximum(reach, likely * (1 if _per_tensor(group.writers) else 0.5))[live]
+            factor = np.ones(len(reach))
+            factor[live] = (
+                size**strength / _envelope(costs)[live] ** (1 - strength) if costs else size
+            )
+            # Only the differences matter. The layers keep their size, and so their learning rate.
+            factor[live] /= np.exp(np.log(factor[live]).mean())
+            top = (size / factor[live]).max()
+            factor[~live] = np.maximum(np.maximum(reach, likely)[~live] / top, 1)
+            group.divide(factor)
+
+
+def undo(groups: list[Group]) -> None:
+    for group in groups:
+        if np.ndim(group.applied):
+            group.divide(1 / group.applied)
+
+
+def _per_tensor(layers: list[WeightedLayer]) -> bool:
+    return any(not (layer.in_float or layer.weight_quant.per_channel) for layer in layers)
+
+
+def _envelope(sizes: list[np.ndarray]) -> np.ndarray:
+    return np.max([each / max(each.max(), 1e-30) for each in sizes], axis=0)  # type: ignore[no-any-return]
+
+
+def _reads(layer: WeightedLayer, channels: int) -> np.ndarray | None:
+    """How much of its range each input channel's weights use. None if scaling costs it nothing."""
+    per_channel = layer.in_float or layer.weight_quant.per_channel
+    if layer.in_float or (per_channel and layer.group_count(channels) == channels):
+        return None
+    sizes = np.abs(layer.by_input(channels)).max(axis=0)
+    if per_channel and layer.groups == 1:
+        sizes /= np.maximum(sizes.max(axis=0), 1e-30)
+    return sizes.max(axis=1)  # type: ignore[no-any-return]

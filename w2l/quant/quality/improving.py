@@ -1,0 +1,77 @@
+"""Calibrate a model, and try each way to lose less. One is kept only if it helps on examples that
+it did not see."""
+
+import functools
+import logging
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import keras
+
+from w2l.quant.examples import Examples
+from w2l.quant.layers.weighted import WeightedLayer
+from w2l.quant.lowering.wiring import trace
+from w2l.quant.quality import channels, rounding
+from w2l.quant.quality.calibration import Survey, fit_weights
+from w2l.quant.quality.fidelity import Judge
+
+STRENGTHS = (0.5, 0.75, 1.0)
+CAUTIONS = (1.0, 8.0, 1e9)  # how much worse clipping is than rounding; the last never clips
+
+log = logging.getLogger(__name__)
+
+
+def improve(model: keras.Layer, examples: Examples, kept: Collection[str] = ()) -> Judge:
+    """`kept` names quantizers whose range is to stay. Returns the judge of the held-out examples."""
+    wiring, (seen, unseen) = trace(model, examples.specs), examples.split()
+    judge, sample = Judge(model, unseen.spread(128)), seen.spread(192)
+    layers = [stage.layer for stage in wiring.stages if isinstance(stage.layer, WeightedLayer)]
+    layers = [layer for layer in dict.fromkeys(layers) if not layer.in_float]
+
+    def calibrated(some: Examples, caution: float = 1.0) -> Survey:
+        fit_weights(layers)
+        survey = Survey(model, wiring, some, kept)
+        survey.set_ranges(caution)
+        return survey
+
+    def best(name: str, trials: dict[Any, Callable[[], Any]]) -> Any:
+        scores = {}
+        for choice, prepare in trials.items():
+            prepare()
+            scores[choice] = judge()
+            log.debug("%s %s: %.1f dB.", name, choice, scores[choice])
+        if (chosen := max(scores, key=scores.__getitem__)) != choice:
+            trials[chosen]()
+        return chosen
+
+    surveys = {0.0: calibrated(sample)}
+    groups = channels.find_groups(wiring, kept)
+
+    def even_out(strength: float) -> None:
+        channels.undo(groups)
+        if strength:
+            channels.even_out(groups, surveys[0].peaks, strength)
+        if strength not in surveys:
+            surveys[strength] = Survey(model, wiring, sample, kept)
+        fit_weights(layers)
+        surveys[strength].set_ranges()
+
+    strengths = (0.0, *STRENGTHS) if groups else (0.0,)
+    strength = best("Channel scales at", {s: functools.partial(even_out, s) for s in strengths})
+    ranges = surveys[strength].set_ranges
+    caution = best("Clipping weighed", {c: functools.partial(ranges, c) for c in CAUTIONS})
+    calibrated(examples, caution)
+    best("Rounding", _roundings(rounding.measure(model, layers, seen.spread(2048))))
+    return judge
+
+
+def _roundings(moments: Sequence[rounding.Moments]) -> dict[str, Callable[[], None]]:
+    def use(weights: list[Any]) -> None:
+        for each, (kernel, bias) in zip(moments, weights, strict=True):
+            each.layer.correct(kernel, bias)
+
+    nearest = [(each.layer.kernel.numpy(), each.layer.bias.numpy()) for each in moments]
+    shifted = [(k, each.rounded(False)[1]) for each, (k, _) in zip(moments, nearest, strict=True)]
+    compensated = [each.rounded(True) for each in moments]
+    ways = {"to the nearest": nearest, "with bias correction": shifted, "by GPTQ": compensated}
+    return {name: functools.partial(use, weights) for name, weights in ways.items()}

@@ -1,0 +1,51 @@
+"""What a run of an earlier release meant, where today's settings would say it in another way."""
+
+import dataclasses
+import json
+
+import keras
+
+from w2l.config import QuantConfig
+from w2l.model.stock import speech_graph
+from w2l.quant.conversion.from_keras.files import check_layers
+from w2l.quant.conversion.graph import Graph
+from w2l.quant.conversion.sources import source_of
+from w2l.quant.learning.control import find_layers
+from w2l.runs.archives import Arrays
+
+# The layers that format 2 knows, besides Keras's own.
+FORMAT_2_OPS = {
+    *("QuantAdd", "QuantAveragePooling", "QuantConcatenate", "QuantConv1D", "QuantConv2D"),
+    *("QuantDense", "QuantGlobalAveragePooling", "QuantLeakyReLU", "QuantReLU", "QuantRescaling"),
+}
+
+
+def graph_of(architecture: str) -> Graph:
+    """Format 2 keeps a user's model as Keras's JSON. The weights are left to the caller."""
+    fields = json.loads(architecture)
+    check_layers(fields)
+    stock = keras.saving.deserialize_keras_object(fields)
+    for wrapper in find_layers(stock, keras.layers.TimeDistributed):
+        wrapper.name = wrapper.layer.name
+    return speech_graph(source_of(stock)).rewrite(
+        lambda node, _: node.but(options={k: v for k, v in node.options.items() if k != "signed"})
+    )
+
+
+def fits_format_2(graph: Graph, architecture: str) -> bool:
+    ours = {x.op.__name__ for x in graph.nodes if x.op and x.op.__module__.startswith("w2l.")}
+    return ours <= FORMAT_2_OPS and graph_of(architecture).to_json() == graph.to_json()
+
+
+def bits_by_quantizer(quant: QuantConfig, saved: Arrays) -> dict[str, int]:
+    """A layer's name in `quant.bits` once stood for its outputs as well as for its weights."""
+    names = (name.removesuffix("/range_min") for name in saved if name.endswith("/range_min"))
+    layers = {name: name.rpartition(".")[0] for name in names if name not in quant.bits}
+    return {name: quant.bits[layer] for name, layer in layers.items() if layer in quant.bits}
+
+
+def same_scheme(saved: QuantConfig, wanted: QuantConfig) -> bool:
+    """`quant=w4` once gave 4 bits to every kernel, and such a run goes on in that way."""
+    return wanted.pointwise_bits == 4 and saved == dataclasses.replace(
+        wanted, weight_bits=4, pointwise_bits=None
+    )
