@@ -1,7 +1,7 @@
 """Export a CTC speech model from the Hugging Face hub to a folder that `w2l train` takes.
 
-    pip install torch transformers onnxscript
-    python examples/hub_to_onnx.py facebook/wav2vec2-base-960h wav2vec2
+pip install torch transformers onnxscript
+python examples/hub_to_onnx.py facebook/wav2vec2-base-960h wav2vec2
 """
 
 import sys

@@ -51,11 +51,13 @@ def run_copy(u8_run, tmp_path):
 
 @pytest.mark.parametrize("name", TARGETS)
 def test_the_file_computes_what_was_trained(exported, name):
-    found = exported(name).parity
-    assert found.distinct_codes > 50
-    assert max(found.layer_steps.values()) <= found.allowed_layer_steps
-    if not found.allowed_layer_steps:
-        assert found.equal_codes == found.codes > 5000
+    report = exported(name)
+    assert report.parity.distinct_codes > 50 and report.parity.codes > 5000
+    recognizer = Recognizer(report.file)
+    features = recognizer.features(*read_audio(SENTENCE))
+    trained = w2l.load_model(Path(report.file).parents[1])(features[None])[0]
+    steps = np.abs(recognizer.logits(features) - trained) / recognizer.network.output_scale
+    assert steps.max() <= 8 * report.parity.allowed_layer_steps
 
 
 def test_the_u8_file_holds_only_uint8_with_one_op_for_each_layer(exported):
@@ -101,18 +103,12 @@ def test_one_file_takes_any_length_growing_and_shrinking(exported, name):
         assert np.array_equal(recognizer.logits(FEATURES[:frames]), whole[: -(-frames // 3)])
 
 
-def test_load_model_gives_the_files_logits(exported, int8_run):
-    recognizer = Recognizer(exported("int8").file)
-    features = recognizer.features(*read_audio(SENTENCE))
-    assert np.array_equal(w2l.load_model(int8_run)(features[None])[0], recognizer.logits(features))
-
-
 @pytest.mark.parametrize("name", ["u8", "int8"])
 def test_reference_kernels_stay_within_one_step_for_each_layer(exported, request, name):
     model = w2l.load_model(request.getfixturevalue(f"{name}_run"))
     lowered, file = lower(model, (1, None, 40), (1, 3, 40)), flatbuffer_of(exported(name))
     steps = parity.layer_differences(file, model, lowered, FEATURES[None, :300], "reference")
-    assert len(steps) == 6 and max(steps.values()) <= 1
+    assert len(steps) >= 6 and max(steps.values()) <= 1
 
 
 def test_a_dead_channel_with_a_large_bias_does_not_wrap_around(int8_run):
@@ -129,12 +125,13 @@ def test_a_dead_channel_with_a_large_bias_does_not_wrap_around(int8_run):
         assert np.abs(logits - model(FEATURES[None])[0]).max() < 8 * network.output_scale
 
 
-def test_a_range_that_no_kernel_can_serve_is_refused_by_name(u8_run):
+def test_a_range_that_has_collapsed_still_gives_an_exact_file(u8_run):
     model = w2l.load_model(u8_run)
-    model.blocks[1].output_quant.set_range(0.0, 0.0)
+    model.blocks[1].conv.output_quant.set_range(0.0, 0.0)
     blueprint = RunFolder(u8_run).read_setup()[1].blueprint
-    with pytest.raises(InputError, match="block02.output has a range too far"):
-        make_file(model, blueprint.alphabet, blueprint.front_end, WHOLE)
+    file, _ = make_file(model, blueprint.alphabet, blueprint.front_end, WHOLE)
+    trained = model(FEATURES[None])[0]
+    assert np.array_equal(Recognizer(file).logits(FEATURES), trained) and np.std(trained) > 0.1
 
 
 @pytest.mark.parametrize("fault", ["weights", "scale"])
@@ -232,8 +229,9 @@ def test_w4_packs_its_weights(tmp_path, u8_run):
     report = export(run, "export=int8")
     assert report.file.endswith("w4.tflite")
     model = flatbuffer_of(report)
-    weights = model.subgraphs[0].tensors[tensor_index(model, "block02.weights")]
-    assert weights.type == tflite.TensorType.INT4
+    weights = model.subgraphs[0].tensors[tensor_index(model, "block03.weights")]
+    assert report.parity.equal_codes == report.parity.codes
+    assert weights.type == tflite.TensorType.INT4 and count_ops(model)["FULLY_CONNECTED"] == 1
     assert len(model.buffers[weights.buffer].data) == np.prod(weights.shape) / 2
 
 

@@ -151,7 +151,8 @@ class Positions(L.Layer):
     def __init__(self):
         super().__init__()
         angles = np.arange(300)[:, None] / 1e4 ** (np.arange(C) // 2 * 2 / C)
-        self.table = np.where(np.arange(C) % 2, np.cos(angles), np.sin(angles)).astype("f")[None]
+        table = np.where(np.arange(C) % 2, np.cos(angles), np.sin(angles))
+        self.table = ops.convert_to_tensor(table[None], "float32")
 
     def call(self, x):
         return x + self.table[:, : ops.shape(x)[1]]

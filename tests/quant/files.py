@@ -34,7 +34,9 @@ def decibels(expected, found):
 
 def file_decibels(model, content, rows):
     """Of the worst output, against the float model. `rows` is a batch."""
-    found = [np.concatenate(each) for each in zip(*(run_file(content, x) for x in rows), strict=True)]
+    found = [
+        np.concatenate(each) for each in zip(*(run_file(content, x) for x in rows), strict=True)
+    ]
     return min(map(decibels, keras.tree.flatten(model(rows)), found))
 
 

@@ -3,6 +3,7 @@
 import keras
 import numpy as np
 from keras import layers as L
+from keras import ops
 
 
 def as_if_trained(model, seed=0):
@@ -64,11 +65,23 @@ def random_model(seed):
         pool,
         pool,
     ]
+    gated = [
+        lambda x: x * L.Dense(x.shape[-1], "sigmoid")(layer("GlobalMaxPooling", keepdims=True)(x)),
+        lambda x: L.Activation(pick("swish", "gelu", "hard_swish", "tanh"))(convolution(x)),
+        lambda x: ops.glu(L.Dense(6)(x)),
+        lambda x: 1.5 - L.Subtract()([x, convolution(x, True)]) / 2,
+        lambda x: x - ops.mean(x, pick(1, -1), keepdims=True) / 2 + ops.max(x, -1, keepdims=True),
+        lambda x: layer("Conv", 4, 2, groups=2, padding="same")(L.Dense(6)(x)),
+        lambda x: getattr(L, f"Conv{rank}DTranspose")(3, pick(2, 3), 2, pick("same", "valid"))(x),
+        lambda x: layer("UpSampling", 2)(x)[:, 1:],
+        lambda x: ops.concatenate(ops.split(L.Dense(4)(x), [1], -1)[::-1], -1),
+        lambda x: pick(L.LayerNormalization(), L.GroupNormalization(1))(L.Dense(5)(x)),
+    ]
     free = rank == 1 and seed % 4 == 0
     x = inputs = keras.Input([None, 4] if free else [40, 4] if rank == 1 else [14, 11, 3])
     x = convolution(x)
     for _ in range(4):
-        x = pick(*blocks)(x)
+        x = pick(*pick(blocks, gated))(x)
     heads = [layer("GlobalAveragePooling"), layer("GlobalMaxPooling"), L.Reshape([-1, x.shape[-1]])]
     x = pick(*heads, *[L.Flatten()] * (not free))(x)
     model = keras.Model(inputs, L.Dense(6, activation=pick(None, None, "softmax"))(x))

@@ -1,6 +1,7 @@
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from keras import layers as L
 
 from benchmarks.stock_models import MODELS, settled
@@ -9,7 +10,7 @@ from w2l.errors import InputError
 from w2l.export import export_model, keras_model, parity
 from w2l.export.flatbuffer import tensor_index
 from w2l.quant import FakeQuant, RangeOptimizer, quantize, quantizers
-from w2l.quant.conversion import quantizing as converting
+from w2l.quant.quality import channels
 from w2l.runtime.model.network import Runner
 from w2l.targets import micro
 from w2l.targets.remote import RemoteInterpreter
@@ -61,7 +62,7 @@ def test_channels_that_differ_a_hundredfold_are_evened_out(monkeypatch):
     before = [weight.copy() for weight in model.get_weights()]
     assert error(model, quantize(model, X)) < 0.03
     assert all(map(np.array_equal, before, model.get_weights()))
-    monkeypatch.setattr(converting, "equalize", lambda *_: None)
+    monkeypatch.setattr(channels, "find_groups", lambda *_: [])
     assert error(model, quantize(model, X)) > 0.1
 
 
@@ -103,16 +104,17 @@ def test_settings_placed_quantizers_regularizers_and_freezing_carry_over(capsys)
 def test_every_layer_that_cannot_be_taken_is_named_at_once():
     model = small(
         L.LSTM(3, return_sequences=True, name="a"),
-        L.Dense(3, "tanh", name="b"),
-        L.Softmax(name="c"),
+        L.Dense(3, "mish", name="b"),
+        L.Lambda(lambda x: tf.sin(x), name="c"),
     )
-    with pytest.raises(InputError, match=r"a \(LSTM\), b \(the activation tanh\), c \(a softmax"):
+    with pytest.raises(InputError, match=r"a \(LSTM: recurrent.*, b \(.*, c \(Lambda: it calls tf"):
         quantize(model, X)
 
 
 def test_a_rebuilt_model_that_differs_is_refused(monkeypatch):
     monkeypatch.setattr(
-        "w2l.quant.conversion.stock.fold_batch_norm", lambda kernel, bias, _: (kernel, bias)
+        "w2l.quant.conversion.from_keras.layers.fold_batch_norm",
+        lambda kernel, bias, _: (kernel, bias),
     )
     with pytest.raises(InputError, match="differs from"):
         quantize(small(L.BatchNormalization()), X)

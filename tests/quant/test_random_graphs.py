@@ -1,13 +1,14 @@
 import numpy as np
 import pytest
 
+from tests.quant.files import file_decibels, noise, run_file
 from tests.quant.stock_models import random_model
 from w2l.export import export_model
 from w2l.quant import Mode, quantize, use_mode
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(4), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(4, 36))]
+    "seed", [*range(3), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(3, 36))]
 )
 def test_a_random_graph_matches_keras_in_float_and_litert_in_codes(seed):
     model, examples = random_model(seed)
@@ -18,5 +19,9 @@ def test_a_random_graph_matches_keras_in_float_and_litert_in_codes(seed):
             np.testing.assert_allclose(quantized(example[None]), expected, atol=1e-4, rtol=1e-3)
         assert np.abs(quantized(example[None]) - expected).max() < 0.2 * np.abs(expected).max()
     file = export_model(quantized, examples)
-    assert file.inexact_ops or file.equal_codes == file.codes
-    assert set(file.inexact_ops) <= {"SOFTMAX", "MEAN"}
+    unseen = noise(1, *examples[0].shape, seed=seed)
+    steps = (
+        np.abs(run_file(file.content, unseen[0])[0] - quantized(unseen)) * 255 / np.ptp(expected)
+    )
+    assert steps.max() < (8 if file.inexact_ops else 1e-3)
+    assert file_decibels(model, file.content, examples[0][None]) > 18

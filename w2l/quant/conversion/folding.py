@@ -38,9 +38,9 @@ def fold(graph: Graph) -> Graph:
 
     def change(node: Node, old: Node) -> Node:
         below = node.inputs[0] if len(node.inputs) == 1 else None
-        if below and below.is_a(QuantLayer) and len(graph.readers[old.inputs[0]]) == 1:
-            if merged := _absorbed(below, node):
-                node = merged.but(origin=(*below.origin, *node.origin))
+        alone = below and below.is_a(QuantLayer) and len(graph.readers[old.inputs[0]]) == 1
+        if below and alone and (merged := _absorbed(below, node)):
+            node = merged.but(origin=(*below.origin, *node.origin))
         return node.inputs[0] if _changes_nothing(node) else node
 
     return graph.rewrite(change)

@@ -107,7 +107,8 @@ class QuantLayer(keras.layers.Layer):
         for x, quantizer in zip(tf.nest.flatten(inputs), self.input_quants, strict=False):
             self.check_wiring(str(getattr(x, "quantizer_name", quantizer.name)), quantizer)
         y = super().__call__(inputs, *args, **kwargs)
-        y.quantizer_name = "a float layer" if self.in_float else self.output_quant.name
+        if not self.in_float:
+            y.quantizer_name = self.output_quant.name
         return y
 
     def check_wiring(self, actual: str, given: FakeQuant) -> None:

@@ -289,6 +289,17 @@ def attended(
     return reader.rearranged(reader.add(FloatMatMul, weights, value), [0, 2, 1, 3])
 
 
+@reads("Attention")
+def _plain_attention(reader: "Reader", layer: Any, inputs: list[Node], **given: Any) -> Node:
+    causal = given.pop("use_causal_mask", False)
+    if layer.score_mode != "dot" or any(map(any, map(keras.tree.flatten, given.values()))):
+        raise Unsupported("attention with masks, returned scores, or score_mode='concat'")
+    query, value, key = (*inputs, inputs[1])[:3]
+    query = reader.combined("*", query, np.array(layer.scale) if layer.use_scale else 1.0)
+    parts = [reader.rearranged(x, [0, 1, None, 2]) for x in (query, key, value)]
+    return reader.rearranged(attended(reader, parts, causal, None, layer.dropout), [0, 1, 3])
+
+
 @reads("MultiHeadAttention")
 def _attention(
     reader: "Reader", layer: Any, query: Node, value: Node, key: Node | None = None, **given: Any
