@@ -103,9 +103,8 @@ class Examples:
             if limit is None:
                 few = max(sum(row[place].size for row in rows) // 1000, 1) // len(rows) + 1
                 tops = [np.sort(np.abs(row[place]), axis=None)[-few - 1 :] for row in rows]
-                limit = _below_the_gap(
-                    np.concatenate(tops), few * len(rows) * (rows[0][place].size > 200)
-                )
+                long_enough = rows[0][place].size >= 100  # or one large feature would look wild
+                limit = _below_the_gap(np.concatenate(tops), few * len(rows) * long_enough)
             if limit is None:
                 continue
             wild = np.flatnonzero(peaks > limit)

@@ -1,6 +1,6 @@
 """What a recogniser gives back."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from w2l.runtime.audio.reading import Seconds
@@ -31,7 +31,7 @@ class Segment:
 @dataclass(frozen=True)
 class Transcript:
     words: tuple[Word, ...]
-    segments: tuple[Segment, ...] = ()
+    segments: tuple[Segment, ...] = field(default=(), compare=False)  # the same words, grouped
 
     @property
     def text(self) -> str:

@@ -26,7 +26,16 @@ from w2l.quant.layers.rescaling import QuantRescaling
 from w2l.quant.layers.transposed import QuantConv1DTranspose, QuantConv2DTranspose
 
 Operand = Any  # a node, or a constant as NumPy takes it
+Translation = Callable[..., Any]  # takes the reader, and then an op with its arguments
 RECURRENT = "recurrent, which w2l does not take"
+
+
+def translates(table: dict[str, Translation], *names: str) -> Callable[[Translation], Translation]:
+    def register(translation: Translation) -> Translation:
+        table.update(dict.fromkeys(names, translation))
+        return translation
+
+    return register
 
 
 def refusal(faults: Sequence[str]) -> InputError:

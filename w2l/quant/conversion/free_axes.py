@@ -23,12 +23,17 @@ class WrongLength(InputError):
     """The model does not take an input of this length."""
 
 
-def read_at_two_lengths(read: Callable[[int], Graph], pairs: Sequence[tuple[int, int]]) -> Graph:
-    """`read` raises WrongLength where a model cannot take one, and the next pair is tried."""
+def read_at_two_lengths(
+    read: Callable[[int], Graph], pairs: Sequence[tuple[int, int]], unit: int = 1
+) -> Graph:
+    """`read` raises WrongLength where a model cannot take one, and the next pair is tried.
+
+    The lengths count frames, and each frame is `unit` steps of the input.
+    """
     errors = []
     for lengths in pairs:
         try:
-            short, long = map(read, lengths)
+            short, long = (read(length * unit) for length in lengths)
         except WrongLength as error:
             errors.append(error)
             continue
@@ -39,7 +44,7 @@ def read_at_two_lengths(read: Callable[[int], Graph], pairs: Sequence[tuple[int,
         while fails - works > 1:
             middle = (works + fails) // 2
             try:
-                long, works = read(middle), middle
+                long, works = read(middle * unit), middle
             except WrongLength:
                 fails = middle
         return _merged(short, long)

@@ -55,7 +55,6 @@ class QuantLeakyReLU(OneInputLayer):
     """Multiplies values below zero by `negative_slope`."""
 
     keras_names = dict.fromkeys(["LeakyReLU", "LeakyRelu"], {"negative_slope": "negative_slope"})
-    onnx_names = {"LeakyRelu": {"negative_slope": "alpha"}}
     is_pointwise = True
     scale_ratios = 2.0**-8, 2.0**7
     builtin = Kernel("LEAKY_RELU", frame_by_frame, "LeakyReluOptions", (1, 1))

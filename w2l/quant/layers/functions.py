@@ -116,10 +116,12 @@ class FloatFunction(Function):
         Kernel(name, frame_by_frame): function
         for name, function in {
             "ABS": tf.abs,
+            "COS": tf.cos,
             "ELU": tf.nn.elu,
             "EXP": tf.exp,
             "LOG": tf.math.log,
             "RSQRT": tf.math.rsqrt,
+            "SIN": tf.sin,
             "SQRT": tf.sqrt,
         }.items()
     } | {"ERF": tf.math.erf}  # which TFLite lacks, so it must turn out to be part of a GELU

@@ -51,7 +51,6 @@ class QuantSwish(Gated):
     """`x * sigmoid(x)`, also called SiLU."""
 
     keras_names = {"Silu": {}}
-    onnx_names = {"Swish": {}}
     is_pointwise = True
     product = _SelfGating
 

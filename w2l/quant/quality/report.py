@@ -14,6 +14,7 @@ from w2l.quant.examples import Examples
 from w2l.quant.grids import ranges
 from w2l.quant.layers import tracing
 from w2l.quant.layers.fake_quant import FakeQuant, Mode
+from w2l.quant.layers.rescaling import QuantRescaling
 from w2l.quant.learning.control import quantizers, use_mode
 from w2l.quant.lowering.wiring import Stage, Wiring, trace
 from w2l.quant.quality.calibration import quantizer_of
@@ -154,7 +155,9 @@ def _remedies(
     remedies = {action: without(quantizer, *weights([*writers, *readers]))}
     if is_input:
         action = f"normalise each feature of {quantizer.name} before the model"
-        trial = without(quantizer, *weights(readers))
+        # A layer that only did that scaling goes too, and with it its output's rounding.
+        scalings = [quantizer_of(x) for x in readers if isinstance(x.layer, QuantRescaling)]
+        trial = without(quantizer, *weights(readers), *scalings)
         remedies[action] = lambda judge: _normalised(judge, quantizer, trial)
     return remedies
 

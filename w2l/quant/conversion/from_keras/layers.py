@@ -2,13 +2,12 @@
 
 import functools
 import math
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import keras
 import numpy as np
 
-from w2l.quant.conversion.draft import axes_of
+from w2l.quant.conversion.draft import Translation, axes_of, translates
 from w2l.quant.conversion.folding import fold_batch_norm
 from w2l.quant.conversion.graph import STOCK_MOVES, TRAINING_ONLY, Node, Unsupported
 from w2l.quant.layers.activations import QuantReLU
@@ -18,18 +17,7 @@ from w2l.quant.layers.pooling import QuantAveragePooling, QuantGlobalAveragePool
 if TYPE_CHECKING:
     from w2l.quant.conversion.from_keras.walking import KerasReader as Reader
 
-Translation = Callable[..., Any]  # takes the reader, the layer or op, and its call's arguments
 TRANSLATIONS: dict[str, Translation] = {}
-
-
-def translates(table: dict[str, Translation], *names: str) -> Callable[[Translation], Translation]:
-    def register(translation: Translation) -> Translation:
-        table.update(dict.fromkeys(names, translation))
-        return translation
-
-    return register
-
-
 reads = functools.partial(translates, TRANSLATIONS)
 
 

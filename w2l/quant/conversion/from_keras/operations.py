@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import keras
 import numpy as np
 
-from w2l.quant.conversion.draft import axes_of, sizes_of
+from w2l.quant.conversion.draft import Translation, axes_of, sizes_of, translates
 from w2l.quant.conversion.from_keras import layers
 from w2l.quant.conversion.graph import Node, Unsupported
 from w2l.quant.layers.attention import QuantLogSoftmax
@@ -23,7 +23,7 @@ FUNCTIONS = {"Absolute": "ABS", "Abs": "ABS", "Exp": "EXP", "Log": "LOG"}
 FUNCTIONS |= {"Sqrt": "SQRT", "Rsqrt": "RSQRT", "Erf": "ERF"}
 REDUCTIONS = {"Mean": QuantMean, "Sum": FloatSum, "Max": Max, "Amax": Max}
 
-TRANSLATIONS: dict[str, layers.Translation] = {
+TRANSLATIONS: dict[str, Translation] = {
     "ReLU": layers.relu,
     "Softmax": layers.softmax,
     "LogSoftmax": functools.partial(layers.softmax, op=QuantLogSoftmax),
@@ -45,7 +45,7 @@ TRANSLATIONS: dict[str, layers.Translation] = {
     ),
     **dict.fromkeys(["StopGradient", "Copy"], lambda reader, op, x: x),
 }
-reads = functools.partial(layers.translates, TRANSLATIONS)
+reads = functools.partial(translates, TRANSLATIONS)
 
 
 @reads(*SIGNS)

@@ -224,8 +224,3 @@ def _by_its_own_class(kind: str) -> Any:
                 op, x, **{ours: getattr(stock, theirs) for ours, theirs in arguments}
             )
     return None
-
-
-def is_known(kind: str) -> bool:
-    """Whether w2l has a translation for a class of this name."""
-    return kind in layers.TRANSLATIONS | operations.TRANSLATIONS or bool(_by_its_own_class(kind))
