@@ -1,6 +1,7 @@
 """Every setting, with its type and bounds. The values are in `conf/`."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from w2l.errors import InputError
@@ -21,6 +22,11 @@ KERAS_SUFFIXES = (".keras", ".h5", ".hdf5")
 MODEL_SUFFIXES = (*KERAS_SUFFIXES, ".onnx")
 
 
+def is_hub_folder(path: Path) -> bool:
+    """One with a model and its JSON files as Hugging Face saves them, or with a part of those."""
+    return any((path.expanduser() / name).is_file() for name in ("config.json", "model.onnx"))
+
+
 @dataclass(frozen=True)
 class DataConfig:
     root: str | None  # a corpus whose splits serve wherever train, dev or test is unset
@@ -32,6 +38,8 @@ class DataConfig:
     max_seconds: Annotated[float, Between(0.1, 120)]  # longer clips are left out
     max_clips: Count | None  # use only this many of each split, for quick trials
     blank: Steps | None = added(None)  # a Keras model's class for CTC's blank; null is the last
+    # With "optional", train may be plain audio. The float model of init_from then labels it.
+    transcripts: Literal["required", "optional"] = added("required", 3)
 
     def __post_init__(self) -> None:
         if not (self.root or self.train):
@@ -67,6 +75,7 @@ class FeatureConfig:
     # To mean 0 and deviation 1: over the training set; not at all; over the utterance, with the
     # features and each order of deltas as a whole; or over the utterance, feature by feature.
     normalise: Literal["corpus", "none", "utterance", "utterance_by_feature"] = added("corpus")
+    waveform: bool = added(False, 3)  # the samples themselves, for a model that learns its features
 
     def __post_init__(self) -> None:
         if self.hop_ms > self.window_ms:
@@ -157,7 +166,7 @@ class ModelConfig:
 
 @dataclass(frozen=True)
 class StockModel:
-    """Stands for `model` in a run that starts from a user's Keras file, and is measured from it."""
+    """Stands for `model` in a run that starts from a user's model, and is measured from it."""
 
     stride: Annotated[int, Between(1, MAX_STRIDE)]
     trim: Annotated[int, Between(0, 20_000)]  # input frames that unpadded layers use up
@@ -223,7 +232,7 @@ class AugmentConfig:
 @dataclass(frozen=True)
 class TrainConfig:
     float_steps: Steps  # the warm-up; 0 quantizes from the first step
-    quant_steps: Count
+    quant_steps: Steps  # 0 only converts the float model
     hold_steps: Steps  # the first of the quantized steps, in which only ranges move
     optimizer: Literal["muon", "adam", "lamb"]  # lamb's rate is a share of each tensor's size
     learning_rate: Rate  # the peak in the warm-up
@@ -246,6 +255,8 @@ class TrainConfig:
         return self.float_steps + self.quant_steps
 
     def __post_init__(self) -> None:
+        if self.float_steps and not self.quant_steps:
+            raise InputError("train.quant_steps is 0 after a warm-up; set it to at least 1")
         if self.hold_steps > self.quant_steps:
             raise InputError("train.hold_steps is above train.quant_steps; lower it")
 
@@ -258,7 +269,7 @@ class RunConfig:
     quant: QuantConfig
     train: TrainConfig
     seed: Annotated[int, Between(0, 2**31 - 1)]
-    init_from: str | None  # a run folder, an4, english, a Keras file, or named arrays in an .npz
+    init_from: str | None  # a run, an4, english, a Keras or ONNX file, a hub folder, or an .npz
     run_dir: str | None  # null makes a new folder under runs/
 
 

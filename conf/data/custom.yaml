@@ -8,3 +8,4 @@ alphabet: " abcdefghijklmnopqrstuvwxyz'"
 max_seconds: 40
 max_clips: null
 blank: null
+transcripts: required

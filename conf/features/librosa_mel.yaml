@@ -16,3 +16,4 @@ top_db: 80
 deltas: 0
 delta_width: 9
 normalise: none
+waveform: false

@@ -15,3 +15,4 @@ top_db: null
 deltas: 0
 delta_width: 9
 normalise: corpus
+waveform: false

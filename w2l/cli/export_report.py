@@ -11,7 +11,8 @@ def print_report(report: Report) -> None:
     print(f"Wrote {report.file}: {report.size_bytes:,} bytes, {report.scheme}, step {report.step}.")
     if report.scheme == "float":
         print(f"Parity: all {parity.codes:,} logits are within 0.1% of the model's largest.")
-        print(f"WER:    {scores['file'].wer:.2%}, on {report.scored_on}.")
+        if not report.model_labelled:
+            print(f"WER:    {scores['file'].wer:.2%}, on {report.scored_on}.")
         return
     print(f"Grids:  all {parity.grids} scales and zero points equal the trained ones.")
     print(
@@ -31,9 +32,15 @@ def print_report(report: Report) -> None:
     print(f"Loss:   the logits keep {parity.snr_db:.1f} dB of the float model's.")
     if parity.snr_db < POOR_DB:
         print("        That is little. If the WER suffers too, `w2l sensitivity` finds the cause.")
-    rates = ", ".join(f"{name} {score.wer:.2%}" for name, score in scores.items())
-    print(f"WER:    {rates}, on {report.scored_on} ({scores['file'].words:,} words).")
-    if report.unrounded:
+    rates, file = ", ".join(f"{name} {x.wer:.2%}" for name, x in scores.items()), scores["file"]
+    if report.model_labelled:
+        print(
+            f"Text:   {file.word_errors:,} of the float model's {file.words:,} words change, on "
+            f"{report.scored_on}. For a WER, pass clips=DATA with transcripts."
+        )
+    else:
+        print(f"WER:    {rates}, on {report.scored_on} ({file.words:,} words).")
+    if report.unrounded and not report.model_labelled:
         steps, rounding = (
             report.unrounded.wer - scores["float"].wer,
             scores["file"].wer - report.unrounded.wer,

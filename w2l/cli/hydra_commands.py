@@ -19,7 +19,7 @@ from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from w2l.assets import asset
 from w2l.cli.console import show_logs
-from w2l.config import MODEL_SUFFIXES, ExportConfig, RunConfig, with_width_defaults
+from w2l.config import MODEL_SUFFIXES, ExportConfig, RunConfig, is_hub_folder, with_width_defaults
 from w2l.errors import InputError
 from w2l.schema import did_you_mean, flatten, parse
 
@@ -110,7 +110,8 @@ def _with_start(arguments: Sequence[str]) -> list[str]:
     given = dict(argument.split("=", 1) for argument in arguments if "=" in argument)
     source = given.get("init_from", "").strip("'\"")
     start = "keras" if source.lower().endswith(MODEL_SUFFIXES) else source
-    chosen = start in ("keras", "english") and "start" not in given
+    start = "hub" if source and is_hub_folder(Path(source)) else start
+    chosen = start in ("keras", "english", "hub") and "start" not in given
     return [f"start={start}", *arguments] if chosen else list(arguments)
 
 

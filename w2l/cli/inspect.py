@@ -4,13 +4,14 @@ import json
 from argparse import Namespace
 from dataclasses import asdict
 
-from w2l.cli.tables import print_table
+from w2l.cli.tables import listed, print_table
 from w2l.runtime import Recognizer
 from w2l.runtime.model.inspection import Layer, inspect
 
 
 def run(options: Namespace) -> int:
-    found = inspect(Recognizer(options.model).file)  # loading it first proves that it is whole
+    file = Recognizer(options.model).file  # loading it first proves that it is whole
+    found = inspect(file)
     if options.json:
         print(json.dumps(asdict(found)))
         return 0
@@ -24,9 +25,16 @@ def run(options: Namespace) -> int:
     chunks = f", chunks of {found.chunk_ms:g} ms" if found.chunk_ms else ""
     print(f"\nFile:            {found.size_bytes:,} bytes, {found.scheme}, {kind}{chunks}")
     print(f"Input:           {found.features} features of {found.sample_rate:,} Hz audio")
-    print(f"Output:          {found.alphabet!r} and blank, every {found.output_frame_ms:g} ms")
-    print(f"Receptive field: {found.receptive_field_ms:g} ms")
-    print(f"Look-ahead:      {found.look_ahead_ms:g} ms")
+    pieces = file.metadata.pieces
+    classes = f"{len(pieces):,} word pieces" if pieces else repr(found.alphabet)
+    print(f"Output:          {classes} and blank, every {found.output_frame_ms:g} ms")
+    if reason := file.metadata.why_it_cannot_stream:
+        print(f"Streaming:       no, since {reason}")
+    if file.metadata.causal:
+        print(f"Receptive field: {found.receptive_field_ms:g} ms")
+        print(f"Look-ahead:      {found.look_ahead_ms:g} ms")
+    if found.float_ops:
+        print(f"In float:        {listed(found.float_ops)}")
     print(f"Multiply-adds:   {found.multiply_adds_per_second:,} for each second of audio")
     return 0
 

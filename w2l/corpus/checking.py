@@ -142,7 +142,7 @@ class Check:
     def _text(self, utterance: Utterance) -> str:
         alphabet, name = self.rules.alphabet, utterance.audio.name
         text = alphabet.clean(TAG.sub(" ", utterance.text))
-        if not text:
+        if not text and utterance.transcribed:
             raise InputError(f"{name} has an empty transcript; add it or remove the row")
         if unknown := alphabet.unknown(text):
             digits = any(character.isnumeric() for character in unknown)
@@ -180,10 +180,10 @@ class Check:
             raise InputError(
                 f"the segment runs past the end of {name}; correct its times, which are in seconds"
             )
-        if rules.output_frames(seconds) < frames_needed(text):
+        if rules.output_frames(seconds) < (needed := frames_needed(rules.alphabet.encode(text)) or 1):
             raise InputError(
                 f"{name} is too short for its text: {rules.output_frames(seconds)} output "
-                f"frames, and it needs {frames_needed(text)}; check the text, or lower the stride"
+                f"frames, and it needs {needed}; check the text, or lower the stride"
             )
         return made, seconds, file_seconds, audio.sample_rate
 

@@ -133,12 +133,15 @@ def _kaldi_audio(root: Path, recording: str, recordings: dict[str, str]) -> Path
     return next(filter(is_file, candidates), candidates[0])
 
 
+def audio_files(root: Path) -> list[Path]:
+    return [path for path in visible_files(root) if path.suffix.lower() in AUDIO_SUFFIXES]
+
+
 def read_loose_audio(root: Path) -> Splits:
     """Audio with a `.txt` beside each file, or else in a subfolder that is named for its word."""
-    clips = [path for path in visible_files(root) if path.suffix.lower() in AUDIO_SUFFIXES]
-    if any(_text_beside(clip) for clip in clips):
-        return _read_text_beside(root, clips)
-    clips = [clip for clip in clips if clip.parent != root]  # a folder's own name is no transcript
+    if splits := read_text_beside(root):
+        return splits
+    clips = [clip for clip in audio_files(root) if clip.parent != root]  # its name is no word
     if len({clip.parent for clip in clips}) < 2 or any(c.parent.parent != root for c in clips):
         return {}
     for name in sorted({clip.parent.name for clip in clips}):
@@ -168,9 +171,10 @@ def _text_beside(clip: Path) -> Path | None:
     return next(filter(is_file, map(clip.with_name, names)), None)
 
 
-def _read_text_beside(root: Path, clips: list[Path]) -> Splits:
+def read_text_beside(root: Path) -> Splits:
     splits: Splits = defaultdict(Manifest)
-    for clip in clips:
+    clips = audio_files(root)
+    for clip in clips if any(map(_text_beside, clips)) else ():
         manifest = splits[split_named_in(clip.relative_to(root).parent.as_posix())]
         try:
             if not (text_file := _text_beside(clip)):

@@ -32,6 +32,7 @@ class Utterance:
     stated_length: Seconds | None = None  # of the whole file, where the manifest gives it
     overrun: Seconds = 0.05  # by which its rounded end may pass the end of the file
     subset: str | None = None  # such as test-clean, where a split has several parts
+    transcribed: bool = True  # False for plain audio, whose text is empty
 
 
 @dataclass

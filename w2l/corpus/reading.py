@@ -1,5 +1,6 @@
 """Recognise a corpus's layout and read it."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -7,14 +8,17 @@ from pathlib import Path
 
 from w2l.assets import asset
 from w2l.corpus import folders, tables
-from w2l.corpus.manifest import AUDIO_SUFFIXES, UNSPLIT, Manifest, Splits, split_named_in
+from w2l.corpus.manifest import AUDIO_SUFFIXES, UNSPLIT, Manifest, Splits, Utterance, split_named_in
 from w2l.corpus.overlap import keep_apart
 from w2l.errors import InputError
 from w2l.files import read_lines
+from w2l.runtime.audio.reading import AudioFile
 
 DEMO = "demo"
 MANIFEST_SUFFIXES = (".jsonl", ".json", ".csv", ".tsv")
 LONE_MANIFESTS = r"metadata|manifest|validated|ss-corpus-.+"
+PART_SECONDS = 10
+MOST_PLAIN_FILES = 2_000  # each is opened for its length
 
 
 def locate(data: str | Path) -> Path:
@@ -42,6 +46,33 @@ def read_splits(data: str | Path) -> Splits:
         f"{path}: no corpus in a known layout; pass a JSON Lines, CSV or TSV manifest, or put a "
         ".txt beside each audio file (docs/corpora.md lists the layouts)"
     )
+
+
+def read_any_audio(data: str | Path) -> Splits:
+    """A corpus if it is one, and otherwise its recordings in short parts, with no text."""
+    path = locate(data)
+    if path.is_dir():
+        if splits := _read_folder(path, (*FOLDER_READERS[:-1], folders.read_text_beside)):
+            return keep_apart(splits)
+        files = folders.audio_files(path)
+    else:
+        files = [path] * (path.suffix.lower() in AUDIO_SUFFIXES)
+    if not files:
+        return read_splits(data)
+    manifest = Manifest()
+    for file in files[:: -(-len(files) // MOST_PLAIN_FILES)]:
+        try:
+            with AudioFile(file) as audio:
+                seconds = audio.seconds or sum(map(len, audio.blocks())) / audio.sample_rate
+        except InputError as error:
+            manifest.problems.append(str(error))
+            continue
+        count = math.ceil(seconds / PART_SECONDS)
+        manifest.utterances += [
+            Utterance(file, "", str(file), None, n * length, length, transcribed=False)
+            for n, length in enumerate([seconds / count] * count)
+        ]
+    return {UNSPLIT: manifest}
 
 
 def pick_split(splits: Splits, split: str) -> Manifest:

@@ -6,14 +6,15 @@ from collections import Counter
 from w2l.config import DataConfig
 from w2l.corpus.manifest import UNSPLIT, Manifest, Splits, Utterance
 from w2l.corpus.overlap import without
-from w2l.corpus.reading import pick_split, read_splits
+from w2l.corpus.reading import pick_split, read_any_audio, read_splits
 from w2l.errors import InputError
 
 
 def choose_splits(config: DataConfig) -> Splits:
     """Always train and dev, and test if there is one."""
     sources = {key: getattr(config, key) for key in ("root", "train", "dev", "test")}
-    corpora = {key: read_splits(path) for key, path in sources.items() if path}
+    read = read_any_audio if config.transcripts == "optional" else read_splits
+    corpora = {key: read(path) for key, path in sources.items() if path}
     splits = corpora.get("train", {}) | corpora.get("root", {})
     splits.pop(UNSPLIT, None)
     splits["train"] = pick_split(corpora.get("train") or corpora["root"], "train")

@@ -1,7 +1,9 @@
 """Export a run: convert, read back, verify, and only then write."""
 
+import dataclasses
 import json
 import logging
+import math
 import shlex
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -12,7 +14,7 @@ from w2l.assets import asset
 from w2l.config import DataConfig, ExportConfig, QuantConfig, RunConfig, TargetConfig
 from w2l.corpus.checking import Check, Rules
 from w2l.corpus.manifest import Manifest
-from w2l.corpus.reading import DEMO, pick_split, read_splits
+from w2l.corpus.reading import DEMO, pick_split, read_any_audio, read_splits
 from w2l.corpus.scoring import Score
 from w2l.corpus.splitting import choose_splits, spread
 from w2l.errors import InputError
@@ -49,6 +51,7 @@ class Report:
     arena_bytes: int | None  # TFLite Micro's working memory, for a file with static shapes
     run_steps: int  # how far the run had come
     unrounded: Score | None  # the shipped weights with the quantizers off, beside a float model
+    model_labelled: bool = False  # the clips had no text, so the scores are against float's
 
 
 @dataclass(frozen=True)
@@ -125,10 +128,13 @@ def _export(source: Source, config: ExportConfig) -> Report:
     if target.chunk_frames and not target.streaming:
         raise InputError("export.chunk_frames needs export.streaming=true; set both or neither")
     scored_on, manifest = _clips_to_verify_on(config, source.data)
-    unrounded = model_with(FloatModel(blueprint, folded_weights(model)), quant, Mode.FLOAT)
-    others = {"float": unrounded}
-    if source.before:
-        others = {"float": model_with(source.before, quant, Mode.FLOAT), "unrounded": unrounded}
+    forms = [source.before] if source.before else []
+    if source.step or not forms:
+        forms.append(FloatModel(blueprint, folded_weights(model)))
+    others = {
+        name: model_with(form, quant, Mode.FLOAT)
+        for name, form in zip(("float", "unrounded"), forms, strict=False)
+    }
     if in_float := target.name == "float":
         model, others = others["float"], {"float": others["float"]}
     beam, shift = config.beam, config.word_shift
@@ -140,15 +146,15 @@ def _export(source: Source, config: ExportConfig) -> Report:
             shift or shipped.word_shift,
         )
     settings = [each for each in (beam, shift) if each]
-    parts = blueprint.alphabet, blueprint.front_end, target, settings, in_float
+    parts = blueprint.spelling, blueprint.front_end, target, settings, in_float
     file, lowered = make_file(model, *parts)
     recognizer, scheme = Recognizer(file), file.metadata.scheme
     if target.name == "w4" and scheme != "w4":
         raise InputError("this run has no 4-bit weights; use export=int8, or train with quant=w4")
 
-    check = Check(
-        Rules(recognizer.alphabet, source.data.max_seconds, stride=1, trim=blueprint.model.trim)
-    )
+    step, longest = blueprint.front_end.frame_seconds, file.metadata.max_frames or math.inf
+    seconds = min(source.data.max_seconds, (longest - 1) * step)
+    check = Check(Rules(recognizer.alphabet, seconds, stride=1, trim=blueprint.model.trim))
     parity, scores = verify(recognizer, model, lowered, others, check.clips(manifest, ""))
     for problem in check.problems:
         log.warning("%s", problem)
@@ -169,6 +175,7 @@ def _export(source: Source, config: ExportConfig) -> Report:
         parity=parity,
         arena_bytes=micro.arena_bytes(content) if target.name == "micro" else None,
         run_steps=source.run_steps,
+        model_labelled=not any(clip.transcribed for clip in manifest.utterances),
     )
     files = {".golden.json": golden_vectors(recognizer)}
     if target.name == "micro":
@@ -202,7 +209,8 @@ def _check_target_fits(target: TargetConfig, run: RunConfig, folder: RunFolder) 
 
 def _clips_to_verify_on(config: ExportConfig, data: DataConfig) -> tuple[str, Manifest]:
     if config.clips:
-        return config.clips, spread(pick_split(read_splits(config.clips), "test"), config.max_clips)
+        read = read_any_audio if data.transcripts == "optional" else read_splits
+        return config.clips, spread(pick_split(read(config.clips), "test"), config.max_clips)
     try:
         splits = choose_splits(data)
     except InputError as error:
@@ -210,6 +218,8 @@ def _clips_to_verify_on(config: ExportConfig, data: DataConfig) -> tuple[str, Ma
             f"{error}. To verify on other clips, pass clips=DATA or clips=demo"
         ) from error
     split = "test" if "test" in splits else "dev"
-    return "synthetic demo clips" if config.shipped else f"the {split} set", spread(
-        splits[split], config.max_clips
-    )
+    manifest = spread(splits[split], config.max_clips)
+    if config.shipped:  # they are nothing like its speech, so their own text would mislead
+        plain = (dataclasses.replace(x, text="", transcribed=False) for x in manifest.utterances)
+        return "synthetic demo clips", Manifest(list(plain))
+    return f"the {split} set", manifest

@@ -2,6 +2,9 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+import tensorflow as tf
+
 from w2l.config import TargetConfig
 from w2l.errors import InputError
 from w2l.export import building
@@ -9,7 +12,9 @@ from w2l.export.flatbuffer import attach_metadata, pack
 from w2l.graph import passes, streaming
 from w2l.graph.records import Graph
 from w2l.model.stock import SpeechModel, network_of
+from w2l.quant.layers.constant import SLICE
 from w2l.quant.lowering.walk import Lowered, lower
+from w2l.runtime.alphabet import Alphabet
 from w2l.runtime.audio.features import FrontEnd
 from w2l.runtime.model.file import Metadata, ModelFile
 from w2l.runtime.settings import Settings
@@ -19,7 +24,7 @@ WHOLE = TargetConfig(name=None, per_channel=None, streaming=False, chunk_frames=
 
 def make_file(
     model: SpeechModel,
-    alphabet: str,
+    alphabet: str | Alphabet,
     front_end: FrontEnd,
     target: TargetConfig,
     settings: Sequence[Settings] = (),
@@ -32,9 +37,12 @@ def make_file(
     if not in_float:
         building.check_exportable(lowered)
     receptive_field = streaming.receptive_field(lowered.graph)
+    spelling = Alphabet(alphabet) if isinstance(alphabet, str) else alphabet
     metadata = Metadata(
         scheme="float" if in_float else passes.scheme_of(lowered.graph),
-        alphabet=alphabet,
+        alphabet=spelling.characters,
+        pieces=spelling.pieces,
+        max_frames=_max_frames(model, lowered.graph),
         front_end=front_end,
         stride=config.stride,
         look_ahead=config.look_ahead,
@@ -57,3 +65,15 @@ def make_file(
     flatbuffer = building.build_flatbuffer(graph, in_float, micro=target.name == "micro")
     attach_metadata(flatbuffer, metadata, settings)
     return ModelFile.parse(pack(flatbuffer)), lowered
+
+
+def _max_frames(model: SpeechModel, graph: Graph) -> int | None:
+    """A table of positions limits the input. Its rows count output frames, or else input frames."""
+    rows = [op.inputs[0].shape[op.output.time] for op in graph.ops if op.kind is SLICE]
+    if not rows:
+        return None
+    try:
+        model(np.zeros((1, min(rows) * model.config.stride, model.feature_count), np.float32))
+    except tf.errors.InvalidArgumentError:
+        return min(rows)
+    return min(rows) * model.config.stride

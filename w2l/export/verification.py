@@ -65,11 +65,11 @@ def verify(
         logits = {name: infer(features[None])[0] for name, infer in models.items()}
         codes = codes_in_two_parts(network, features)
         comparison.add(features[None], logits["simulated"], codes)
-        references.append(clip.text)
         logits["file"] = network.dequantize(codes)
         losses.append(fidelity.energies(logits["float"][None], logits["file"][None]))
         for name, values in logits.items():
             texts[name].append(greedy_text(values, recognizer.alphabet))
+        references.append(clip.text or texts["float"][-1])
     if not references:
         raise InputError("there is no usable clip to verify on; pass clips=DATA")
     pairs = zip(texts["simulated"], texts["file"], strict=True)

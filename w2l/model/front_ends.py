@@ -23,12 +23,23 @@ def _mel_range(config: FeatureConfig) -> dict[str, Any]:
     return {"fmin": config.lowest_hz, "fmax": highest, "htk": config.mel_scale == "htk"}
 
 
+def _hop(config: FeatureConfig) -> int:
+    return round(config.hop_ms * config.sample_rate / 1000)
+
+
 def band_centres_hz(config: FeatureConfig) -> Frames:
+    if config.waveform:
+        return np.zeros(_hop(config), np.float32)
     return librosa.mel_frequencies(config.mel_bands + 2, **_mel_range(config))[1:-1]
 
 
 def build_front_end(config: FeatureConfig) -> FrontEnd:
     """A front end with no statistics of a corpus yet."""
+    if config.waveform:
+        hop, groups = _hop(config), int(config.normalise.startswith("utterance"))
+        ones, zeros = (1.0,) * hop, (0.0,) * hop
+        plain = FrontEnd(config.sample_rate, hop, hop, ones, (), 1.0, (), zeros, ones, waveform=True)
+        return dataclasses.replace(plain, utterance_groups=groups)
     length = round(config.window_ms * config.sample_rate / 1000)
     fft_size = config.fft_size or 1 << (length - 1).bit_length()
     if fft_size < length:
@@ -55,7 +66,7 @@ def build_front_end(config: FeatureConfig) -> FrontEnd:
     size = (config.cepstra or config.mel_bands) * (1 + config.deltas)
     return FrontEnd(
         sample_rate=config.sample_rate,
-        hop=round(config.hop_ms * config.sample_rate / 1000),
+        hop=_hop(config),
         fft_size=fft_size,
         window=_short(window),
         mel_bands=tuple(

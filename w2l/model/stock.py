@@ -13,7 +13,8 @@ from w2l.model.wav2letter import Wav2Letter
 from w2l.quant.conversion import naming
 from w2l.quant.conversion.building import build
 from w2l.quant.conversion.free_axes import WrongLength
-from w2l.quant.conversion.graph import Graph, Node
+from w2l.quant.conversion.graph import Graph, Node, make
+from w2l.quant.conversion.layout import channels_last
 from w2l.quant.conversion.sources import Source
 from w2l.quant.layers import Shape
 from w2l.quant.layers.attention import QuantLogSoftmax, QuantSoftmax
@@ -121,44 +122,75 @@ def _stride_and_trim(model: keras.Model) -> tuple[int, int]:
     return stride, longest - length(longest) * stride
 
 
-def speech_graph(source: Source) -> Graph:
-    """With a free time axis, and without a last softmax, since decoders want the logits."""
+def speech_graph(source: Source, hop: int | None = None) -> Graph:
+    """From frames to logits, with a free time axis and the channels last.
+
+    For a model that hears the waveform, a frame is `hop` samples.
+    """
     if len(specs := tf.nest.flatten(source.specs)) != 1:
         raise InputError(
             f"the model has {len(specs)} inputs; pass one from features to logits, with no "
             "labels, lengths or loss in it"
         )
-    shape = specs[0].shape.as_list()
-    time = next(axis for axis in range(1, len(shape)) if axis not in _spare_axes(tuple(shape)))
-    fixed, shape[time] = shape[time], None
+    shape, fixed = specs[0].shape.as_list(), None
+    if None not in shape[1:]:
+        spare = [a for a, n in enumerate(shape) if n == 1] if hop else _spare_axes(tuple(shape))
+        time = next(axis for axis in range(1, len(shape)) if axis not in spare)
+        fixed, shape[time] = shape[time], None
+    if bool(hop) != (set(shape) <= {None, 1}):
+        raise InputError(
+            f"the model takes {shape}, which is {'not ' * bool(hop)}a waveform; "
+            f"pass features={'librosa_mel, or what it was trained on' if hop else 'waveform'}"
+        )
     try:
         graph = source.graph(tf.nest.pack_sequence_as(source.specs, [tf.TensorSpec(shape)]))
     except WrongLength as error:
         if fixed is None:
             raise
         raise InputError(
-            f"the model takes only {fixed} frames, and speech comes in any length; "
-            "build it on keras.Input([None, features]), without Flatten"
+            f"the model takes only {fixed} frames, and speech comes in any length; build it on "
+            "keras.Input([None, features]) without Flatten, or export it with a free time axis"
         ) from error
     if any(node.placed for node in graph.nodes):
         raise InputError("the model holds a FakeQuant; pass its float form, and set quant.bits")
-    return logits_graph(graph)
+    return _without_softmax(_time_before_channels(graph, hop))
 
 
-def logits_graph(graph: Graph) -> Graph:
-    (features,), results = tf.nest.flatten(graph.inputs), tf.nest.flatten(graph.outputs)
+def _time_before_channels(graph: Graph, hop: int | None) -> Graph:
+    (old,), results = tf.nest.flatten(graph.inputs), tf.nest.flatten(graph.outputs)
     if len(results) != 1:
         raise InputError(f"the model has {len(results)} outputs; pass one that gives only logits")
+
+    def swapped(x: Node, name: str) -> Node:
+        rank = len(x.shape)
+        return make(Rearrange, name, x, order=[*range(rank - 2), rank - 1, rank - 2])
+
+    start = first = old
+    if hop:
+        start = Node(None, "input", (), (None, None, hop))
+        sizes = [size or -1 for size in old.shape[1:]]
+        first = make(keras.layers.Reshape, "samples", start, target_shape=sizes)
+    elif old.shape[-1] is None:
+        start = Node(None, "input", (), swapped(old, "input").shape)
+        first = swapped(start, "channels_first")
+    (logits,) = tf.nest.flatten(graph.rewrite(lambda x, was: first if was is old else x).outputs)
+    if logits.shape[-1] is None:
+        logits = swapped(logits, "channels_last")
+    return channels_last(Graph(start, logits))
+
+
+def _without_softmax(graph: Graph) -> Graph:
+    """Without a last softmax, since decoders want the logits."""
 
     def is_last(node: Node | None) -> bool:
         return all(x is None or (x.op is Rearrange and is_last(x)) for x in graph.readers[node])  # type: ignore[index]
 
     def change(node: Node, old: Node) -> Node:
-        if old is features:
+        if old is graph.inputs:
             return node.but(name="input")
         return node.inputs[0] if node.is_a(QuantSoftmax, QuantLogSoftmax) and is_last(old) else node
 
-    return Graph(features, results[0]).rewrite(change)
+    return graph.rewrite(change)
 
 
 def from_graph(graph: Graph, config: ModelConfig | StockModel, quant: QuantConfig) -> StockSpeech:

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from w2l.config import FeatureConfig, ModelConfig, StockModel
 from w2l.errors import InputError
 from w2l.files import read_bytes, replacing
+from w2l.runtime.alphabet import Alphabet
 from w2l.runtime.audio.features import FrontEnd
 from w2l.schema import added, parse, to_fields, version_needed
 
@@ -82,6 +83,11 @@ class Blueprint:
     alphabet: str
     architecture: str | None = added(None)  # of a user's stock model, as Keras's JSON
     graph: str | None = added(None, 3)  # or as a float graph, where format 2 cannot hold it
+    pieces: tuple[str, ...] = added((), 3)  # its classes, where those are word pieces
+
+    @property
+    def spelling(self) -> Alphabet:
+        return Alphabet(self.alphabet, self.pieces)
 
     @property
     def is_a_users(self) -> bool:

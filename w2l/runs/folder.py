@@ -136,7 +136,8 @@ class RunFolder:
     def check_same_settings(self, config: RunConfig) -> None:
         saved, wanted = (flatten(asdict(each)) for each in (self.read_setup()[0], config))
         for key in saved | wanted:
-            raised = key in STEP_KEYS and wanted[key] > saved[key] > 0
+            raised = key in STEP_KEYS and wanted[key] > saved[key]
+            raised = raised and (saved[key] > 0 or key == "train.quant_steps")
             if key not in FREE_KEYS and not raised and saved.get(key) != wanted.get(key):
                 raise InputError(
                     f"{self.path} was started with {key}={saved.get(key)!r}, not "

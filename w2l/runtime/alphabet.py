@@ -1,7 +1,9 @@
 """Text as the network sees it: normalised, and spelt in an alphabet with CTC's blank last."""
 
+import functools
+import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from w2l.errors import InputError
@@ -41,13 +43,19 @@ def normalise(text: str, keep: str = "") -> str:
 
 @dataclass(frozen=True)
 class Alphabet:
-    """Class i is `characters[i]`. The class after the last character is the blank."""
+    """Class i is `characters[i]`. The class after the last character is the blank.
+
+    A model of word pieces has `pieces` as its classes, such as " the" and "ing".
+    """
 
     characters: str
+    pieces: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if " " not in self.characters or len(set(self.characters)) != len(self.characters):
             raise InputError("the alphabet must hold a space, and no character twice; correct it")
+        if self.pieces and " " not in self.pieces:
+            raise InputError("one of the word pieces must be a lone space; correct them")
 
     @classmethod
     def from_setting(cls, characters: str) -> "Alphabet":
@@ -68,12 +76,21 @@ class Alphabet:
         return cls(" " + "".join(sorted(letters)))
 
     @property
+    def symbols(self) -> Sequence[str]:
+        """The text of each class."""
+        return self.pieces or self.characters
+
+    @property
+    def space(self) -> int:
+        return self.symbols.index(" ")
+
+    @property
     def blank(self) -> int:
-        return len(self.characters)
+        return len(self.symbols)
 
     @property
     def classes(self) -> int:
-        return len(self.characters) + 1
+        return len(self.symbols) + 1
 
     def clean(self, text: str) -> str:
         cleaned = normalise(text, keep=self.characters)
@@ -83,10 +100,25 @@ class Alphabet:
         return set(cleaned) - set(self.characters)
 
     def encode(self, cleaned: str) -> list[int]:
-        return [self.characters.index(character) for character in cleaned]
+        """Of word pieces, the longest that fits comes first."""
+        if not self.pieces:
+            return [self.characters.index(character) for character in cleaned]
+        found = self._longest_piece.findall(f" {cleaned} " if cleaned else "")
+        return [self.pieces.index(piece) for piece in found[: -1 if found[-1:] == [" "] else None]]
+
+    @functools.cached_property
+    def _longest_piece(self) -> re.Pattern[str]:
+        return re.compile("|".join(map(re.escape, sorted(self.pieces, key=len, reverse=True))))
+
+    def check_spells_letters(self, purpose: str) -> None:
+        if self.pieces:
+            raise InputError(
+                f"{purpose} spells words letter by letter, and this model's classes are word "
+                "pieces; leave that option out, or use a model of letters"
+            )
 
 
-def frames_needed(text: str) -> int:
+def frames_needed(text: Sequence[object]) -> int:
     """CTC needs a frame for each character, and a blank between equal neighbours.
 
     >>> frames_needed("hello")

@@ -18,11 +18,10 @@ from w2l.runtime.decoding.lists import Lines
 from w2l.runtime.decoding.pauses import Segmenter
 from w2l.runtime.decoding.phrases import PhraseDecoder, Phrases
 from w2l.runtime.model.file import ModelFile
+from w2l.runtime.model.hearing import Causal, Windowed
 from w2l.runtime.model.network import Network
 from w2l.runtime.settings import STRICTNESS, BeamSettings, Pauses
 from w2l.runtime.transcript import Segment, Transcript, Word
-
-MAX_WHOLE_SECONDS = 600  # for a model that cannot stream, and so holds all its input at once
 
 
 class Recognizer:
@@ -52,7 +51,7 @@ class Recognizer:
     ) -> None:
         self.file = model if isinstance(model, ModelFile) else ModelFile.read(model)
         self.metadata = self.file.metadata
-        self.alphabet = Alphabet(self.metadata.alphabet)
+        self.alphabet = Alphabet(self.metadata.alphabet, self.metadata.pieces)
         self.network = Network(self.file, threads)
         words, lm = (None if given == "" else given for given in (words, lm))  # type: ignore[assignment]
         searching = words is not None or lm is not None
@@ -101,11 +100,8 @@ class Recognizer:
         return GreedyDecoder(self.alphabet)
 
     def stream(self, sample_rate: float) -> "Stream":
-        if reason := self.metadata.why_it_cannot_stream:
-            raise InputError(
-                f"{self.file.name} cannot stream, since {reason}; give it whole recordings"
-            )
-        return Stream(self, sample_rate)
+        """A model that cannot stream hears each utterance once the sound has died down."""
+        return Stream(self, sample_rate, live=True)
 
     def transcribe(self, samples: ArrayLike, sample_rate: float) -> Transcript:
         stream, mono = Stream(self, sample_rate), to_mono_float(samples)
@@ -129,16 +125,13 @@ class Recognizer:
 class Stream:
     """Audio that arrives in chunks. The result does not depend on where they are cut."""
 
-    def __init__(self, recognizer: Recognizer, sample_rate: float) -> None:
+    def __init__(self, recognizer: Recognizer, sample_rate: float, live: bool = False) -> None:
         self._metadata, self._shift = recognizer.metadata, recognizer.file.word_shift
-        self._features = FeatureStream(self._metadata.front_end, sample_rate)
-        self._network = recognizer.network
-        self._session = self._network.session()
+        self._hearing: Causal | Windowed = Causal(recognizer.network, sample_rate)
+        if self._metadata.why_it_cannot_stream:
+            pause = recognizer.pauses.after(0).segment if live else None
+            self._hearing = Windowed(recognizer.network, sample_rate, pause)
         self._decoder = recognizer.decoder()
-        self._frames = 0
-        self._room = (
-            MAX_WHOLE_SECONDS * sample_rate if self._metadata.why_it_cannot_stream else np.inf
-        )
         self._heard_sound = False
         self._finished = False
 
@@ -176,34 +169,23 @@ class Stream:
         if self._finished:
             raise InputError("this stream is finished; start another with Recognizer.stream()")
         samples = to_mono_float(samples)
-        self._room -= len(samples)
-        if self._room < 0:
-            raise InputError(
-                f"this model takes at most {MAX_WHOLE_SECONDS} s at once, since "
-                f"{self._metadata.why_it_cannot_stream}; cut the recording at its pauses"
-            )
-        features = self._features.feed(samples, last)
+        logits = self._hearing.feed(samples, last)
         self._heard_sound = self._heard_sound or bool(samples.any())
-        self._frames += len(features)
         self._finished = last
-        if last:
-            features = with_flush(features, self._metadata.look_ahead)
-        network = self._network
-        logits = network.dequantize(self._session.feed(network.quantize(features), last))
         self._decoder.feed(logits)
         if last:
             self._decoder.end_segment()
         return logits
 
     def _transcript(self, segments: list[list[Spelling]]) -> Transcript:
-        if not (self._frames and self._heard_sound):
+        if not (self._hearing.frames and self._heard_sound):
             return Transcript(())
         timed = tuple(Segment.of(self._timed(words)) for words in segments if words)
         return Transcript(tuple(word for segment in timed for word in segment.words), timed)
 
     def _timed(self, spellings: list[Spelling]) -> tuple[Word, ...]:
         metadata, step = self._metadata, self._metadata.front_end.frame_seconds
-        limit = self._frames * step
+        limit = self._hearing.frames * step
 
         def clock(frame: int) -> Seconds:
             return (frame * metadata.stride - metadata.look_ahead + metadata.trim / 2) * step

@@ -4,6 +4,7 @@ import numpy as np
 import scipy.signal
 
 from w2l.config import AugmentConfig
+from w2l.errors import InputError
 from w2l.runtime.audio.features import Frames, FrontEnd
 
 Rng = np.random.Generator
@@ -20,6 +21,12 @@ def stretch(energies: Frames, frames: int) -> Frames:
 
 class Augmenter:
     def __init__(self, config: AugmentConfig, front_end: FrontEnd, centres_hz: Frames) -> None:
+        asked = [key for key, value in vars(config).items() if value and key != "join"]
+        if front_end.waveform and asked:
+            raise InputError(
+                f"train.augment.{asked[0]} works on mel energies, and this model hears the "
+                "waveform; pass train=no_augment"
+            )
         self.config = config
         self.front_end = front_end
         self._centres_hz = centres_hz

@@ -17,7 +17,7 @@ from w2l.config import RunConfig
 from w2l.model.front_ends import band_centres_hz
 from w2l.quant.examples import Examples
 from w2l.runs.archives import Blueprint
-from w2l.runtime.alphabet import Alphabet, frames_needed
+from w2l.runtime.alphabet import frames_needed
 from w2l.runtime.audio.features import Frames, with_flush
 from w2l.training.augment import Augmenter, Rng, stretch
 from w2l.training.dataset import Dataset, EnergyStore, Example
@@ -80,7 +80,7 @@ class Batches:
     ) -> None:
         self._dataset = dataset
         self._front_end = blueprint.front_end
-        self._blueprint = blueprint
+        self._blueprint, self._alphabet = blueprint, blueprint.spelling
         self._stride, self._look_ahead = blueprint.model.stride, blueprint.model.look_ahead
         self._config, self._seed = config.train, config.seed
         centres = band_centres_hz(blueprint.features)
@@ -143,17 +143,20 @@ class Batches:
             other = examples[rng.integers(len(examples))]
             energies = self._draw(other, rng)
             # Two more output frames than it needs on its own leave room for the space between.
-            if (frames_needed(other.text) + 2) * self._stride <= len(energies) <= room:
+            if (self._frames_for(other) + 2) * self._stride <= len(energies) <= room:
                 part = augmenter.speech_features(energies, rng), other.text
                 parts.insert(rng.integers(len(parts) + 1), part)
                 room -= len(energies)
         return np.concatenate([part[0] for part in parts]), " ".join(t for _, t in parts if t)
 
+    def _frames_for(self, example: Example) -> int:
+        return frames_needed(self._alphabet.encode(example.text))
+
     def _draw(self, example: Example, rng: Rng) -> Frames:
         energies = self._dataset.store.read(example, int(rng.integers(len(example.versions))))
         energies = self._augmenter.retime(energies, rng)
         # Speeding up must not leave fewer frames than the text needs.
-        needed = frames_needed(example.text) * self._stride + self._blueprint.model.trim
+        needed = self._frames_for(example) * self._stride + self._blueprint.model.trim
         return stretch(energies, needed) if len(energies) < needed else energies
 
     def examples(self) -> Examples:
@@ -204,6 +207,10 @@ class Batches:
         return steps.map(load_tensors, 2 * workers or None).prefetch(4)
 
     @property
+    def has_transcripts(self) -> bool:
+        return any(not x.utterance or x.utterance.transcribed for x in self._dataset.dev)
+
+    @property
     def dev_examples(self) -> list[Example]:
         """In the order that `dev` gives them."""
         return _longest_first(self._dataset.dev)
@@ -241,13 +248,14 @@ def evaluation_batches(
 
 
 def _pad(rows: Sequence[tuple[Frames, str]], room: int, blueprint: Blueprint) -> Batch:
-    alphabet, flush = Alphabet(blueprint.alphabet), blueprint.model.look_ahead
+    alphabet, flush = blueprint.spelling, blueprint.model.look_ahead
     features = np.zeros((len(rows), room + flush, blueprint.front_end.size), np.float32)
     # XLA compiles each shape, so the width is a multiple of more letters than speech has.
     letters = int(room * blueprint.front_end.frame_seconds * MOST_LETTERS_A_SECOND) + 1
-    width = -(-max(len(text) for _, text in rows) // letters) * letters
+    width = -(-max(len(text) + bool(alphabet.pieces) for _, text in rows) // letters) * letters
     labels = np.full((len(rows), max(width, letters)), -1, np.int32)
     for row, (frames, text) in enumerate(rows):
         features[row, : len(frames)] = frames
-        labels[row, : len(text)] = alphabet.encode(text)
+        classes = alphabet.encode(text)
+        labels[row, : len(classes)] = classes
     return Batch(features, np.array([len(frames) + flush for frames, _ in rows], np.int32), labels)

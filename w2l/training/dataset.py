@@ -42,7 +42,7 @@ class EnergyStore:
     def __init__(self, scratch: IO[bytes], front_end: FrontEnd) -> None:
         self._file = scratch
         self._front_end = front_end
-        self._bands = len(front_end.mel_bands)
+        self._bands = front_end.bands
         self.digest = hashlib.sha256()  # of all the text and audio, to notice changed data
 
     def add(self, clips: Iterable[Clip], speeds: tuple[float, ...] = ()) -> list[Example]:

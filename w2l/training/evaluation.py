@@ -8,7 +8,6 @@ import numpy as np
 
 from w2l.corpus.scoring import Score, ranking_rate, score
 from w2l.runs.archives import Blueprint
-from w2l.runtime.alphabet import Alphabet
 from w2l.runtime.decoding.greedy import greedy_text
 from w2l.training.batches import Batch
 from w2l.training.losses import ctc_loss, output_frames
@@ -28,7 +27,7 @@ class DevResult:
 def evaluate(
     infer: Callable[[Any], Any], batches: Iterable[tuple[Batch, list[str]]], blueprint: Blueprint
 ) -> DevResult:
-    alphabet = Alphabet(blueprint.alphabet)
+    alphabet = blueprint.spelling
     references, hypotheses, loss = [], [], 0.0
     for batch, texts in batches:
         logits = np.asarray(infer(batch.features))

@@ -49,7 +49,8 @@ class Learner:
             for name, variable in named_variables(model).items()
             if variable.trainable and (self.quantized or not is_range(variable))
         }
-        optimizer.build(list(self._trained.values()))
+        if config.train.steps:  # its slots are twice the size of the model
+            optimizer.build(list(self._trained.values()))
 
         # XLA has no collectives on a CPU, and its depthwise convolution is ten times slower there.
         on_gpu, alone = (

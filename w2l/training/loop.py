@@ -64,13 +64,15 @@ class Loop:
         if checkpoint:
             self.step, self.skipped_steps = checkpoint.step, checkpoint.skipped_steps
             self.dev_wer = checkpoint.dev_wer
-        elif start and self.recorder:
+        elif start and self.recorder and self.batches.has_transcripts:
             self._score_start(start, self.recorder)
         if checkpoint and checkpoint.quantized:
             has_float = self.folder.float_weights.exists()
             start = FloatModel.read(self.folder.float_weights) if has_float else None
             learner = self._quantized(start, with_chosen_bits(quant, checkpoint.variables))
-            restore(learner.variables, checkpoint.variables)
+            fresh = {name: v for name, v in learner.variables.items() if "optimizer/" in name}
+            untrained = self.step == self.config.train.float_steps
+            restore(learner.variables, (fresh if untrained else {}) | checkpoint.variables)
             if self.folder.best.exists():
                 self._best = self.folder.read_checkpoint(self.folder.best).dev_wer
         else:
@@ -81,6 +83,7 @@ class Loop:
             learner = self._quantized(start, quant)
             if start and is_a_conversion(self.config):
                 examples = self.batches.examples().sized_for(learner.model)
+                log.info("Calibrating. Each trial's figure is how near the logits stay to float.")
                 kept = improve(learner.model, examples)()
                 log.info("Quantized: the logits keep %.1f dB on held-out clips.", kept)
             else:
@@ -91,6 +94,8 @@ class Loop:
                 # A warm-up checkpoint shares this step, and resuming from it logs these rows again.
                 range_history.rewind(self.folder.ranges_csv, self.step - 1)
                 self.recorder.ranges(self.step, learner, self.batches.at(self.step))
+                if not self.config.train.quant_steps:
+                    self._score(learner, self.recorder)
                 self._save(learner)
         self._train(learner, self.config.train.steps)
 
@@ -128,7 +133,8 @@ class Loop:
             model = model_from(self.blueprint, quant)
             if quant.has_narrow_kernels and start:
                 budget.hold_narrow_ranges(model)
-            teacher = model_with(start, quant, Mode.FLOAT) if start and quant.distill else None
+            learns = quant.distill and self.config.train.quant_steps
+            teacher = model_with(start, quant, Mode.FLOAT) if start and learns else None
             learner = Learner(model, quantized_optimizer(self.config), self.config, teacher)
         if start:
             assign_weights(model, start.weights)
@@ -171,7 +177,8 @@ class Loop:
         recorder.dev(self.step, learner, result)
         recorder.worst_clips(self.step, result, self.batches.dev_examples)
         self.dev_wer = result.ranking_rate
-        if learner.quantized and (self._best is None or self.dev_wer <= self._best):
+        better = self._best is None or self.dev_wer <= self._best
+        if learner.quantized and better and self.config.train.quant_steps:
             self._best = self.dev_wer
             self._save(learner, self.folder.best)
 

@@ -24,6 +24,7 @@ from w2l.runs.folder import RunFolder, RunInfo
 from w2l.training import allocator, distribution
 from w2l.training.batches import Batches
 from w2l.training.dataset import Dataset, prepare
+from w2l.training.labelling import model_labelled
 from w2l.training.loop import Loop
 from w2l.training.recorder import Recorder
 from w2l.training.starting import adopt_start, fitted_to_data, is_model_file
@@ -77,6 +78,7 @@ def train(config: RunConfig) -> float | None:
         distribution.check_agreement(strategy, zlib.crc32(fingerprint.encode()) % 2**24)
         if start:
             start = fitted_to_data(start, info.blueprint)
+        dataset = model_labelled(dataset, start, config)
         if chief and checkpoint:
             resuming.prepare_extension(folder, config, checkpoint)
         if chief and not (checkpoint and folder.read_setup()[0] == config):
@@ -90,8 +92,9 @@ def train(config: RunConfig) -> float | None:
         loop.run(start, checkpoint)
     if loop.skipped_steps:
         log.warning("%d steps were skipped for a non-finite loss or gradient.", loop.skipped_steps)
-    for advice in range_history.advice(folder.ranges_csv, config.quant) if chief else ():
-        log.info("Note: %s", advice)
+    if chief and config.train.quant_steps:
+        for advice in range_history.advice(folder.ranges_csv, config.quant):
+            log.info("Note: %s", advice)
     log.info("Done. Export it with: w2l export run_dir=%s", folder.path)
     log.info("See the ranges with: tensorboard --logdir %s", folder.path)
     return loop.dev_wer
@@ -111,12 +114,17 @@ def prepare_data(
     config: RunConfig, splits: Splits, start: FloatModel | None, scratch: IO[bytes]
 ) -> tuple[Dataset, RunInfo]:
     alphabet = choose_alphabet(config.data.alphabet, splits["train"], splits["dev"])
+    if start and start.blueprint.pieces:
+        alphabet = start.blueprint.spelling
     front_end = start.blueprint.front_end if start else build_front_end(config.features)
     dataset = prepare(config, splits, alphabet, front_end, scratch)
     if config.features.normalise == "corpus" and (not start or is_model_file(config)):
         front_end = dataclasses.replace(front_end, mean=dataset.mean, deviation=dataset.deviation)
-    network = (start.blueprint.architecture, start.blueprint.graph) if start else ()
-    blueprint = Blueprint(config.model, config.features, front_end, alphabet.characters, *network)
+    blueprint = Blueprint(config.model, config.features, front_end, alphabet.characters)
+    if start:
+        blueprint = dataclasses.replace(
+            start.blueprint, front_end=front_end, alphabet=alphabet.characters
+        )
     return dataset, RunInfo(blueprint, dataset.digest)
 
 

@@ -4,7 +4,7 @@ import dataclasses
 import logging
 from pathlib import Path
 
-from w2l.config import MODEL_SUFFIXES, QuantConfig, RunConfig
+from w2l.config import MODEL_SUFFIXES, QuantConfig, RunConfig, is_hub_folder
 from w2l.errors import InputError
 from w2l.model.stock import SpeechModel
 from w2l.model.weights import folded_weights, with_new_alphabet
@@ -19,7 +19,8 @@ log = logging.getLogger(__name__)
 
 
 def is_model_file(config: RunConfig) -> bool:
-    return (config.init_from or "").lower().endswith(MODEL_SUFFIXES)
+    start = config.init_from or ""
+    return start.lower().endswith(MODEL_SUFFIXES) or bool(start and is_hub_folder(Path(start)))
 
 
 def adopt_start(config: RunConfig) -> tuple[RunConfig, FloatModel | None]:
@@ -45,6 +46,9 @@ def adopt_start(config: RunConfig) -> tuple[RunConfig, FloatModel | None]:
         if (start.blueprint.model, start.blueprint.features) != (config.model, config.features):
             log.info("The model and features are those of init_from=%s.", config.init_from)
     model, features = start.blueprint.model, start.blueprint.features
+    if start.blueprint.pieces or is_hub_folder(path):
+        data = dataclasses.replace(config.data, alphabet=start.blueprint.alphabet)
+        config = dataclasses.replace(config, data=data)
     return dataclasses.replace(config, model=model, features=features), start
 
 

@@ -13,6 +13,7 @@ import tensorflow as tf
 from w2l.errors import InputError
 from w2l.quant.charts.statistics import measure
 from w2l.quant.conversion.building import build
+from w2l.quant.conversion.free_axes import WrongLength
 from w2l.quant.conversion.graph import Graph
 from w2l.quant.conversion.recipe import Recipe
 from w2l.quant.conversion.sources import Source, source_of
@@ -108,7 +109,16 @@ def _read(source: Source, examples: Examples) -> tuple[Graph, Examples]:
         with contextlib.suppress(InputError):
             specs = tf.nest.map_structure(freed, examples.specs)
             return source.graph(specs), Examples(specs, examples.rows)
-    return source.graph(examples.specs), examples
+    try:
+        return source.graph(examples.specs), examples
+    except WrongLength:  # it may still take the one length that the examples have
+        if len({tuple(x.shape for x in row) for row in examples.rows}) > 1:
+            raise
+    specs = [tf.TensorSpec([None, *x.shape]) for x in examples.rows[0]]
+    fixed = Examples(tf.nest.pack_sequence_as(examples.specs, specs), examples.rows)
+    graph = source.graph(fixed.specs)
+    warnings.warn("the model takes only the examples' length, and so will its file", stacklevel=3)
+    return graph, fixed
 
 
 def _poor(snr_db: float, found: Report) -> str:

@@ -39,7 +39,7 @@ def improve(model: keras.Layer, examples: Examples, kept: Collection[str] = ()) 
         for choice, prepare in trials.items():
             prepare()
             scores[choice] = judge()
-            log.debug("%s %s: %.1f dB.", name, choice, scores[choice])
+            log.info("%s %s: %.1f dB.", name, choice, scores[choice])
         if (chosen := max(scores, key=scores.__getitem__)) != choice:
             trials[chosen]()
         return chosen

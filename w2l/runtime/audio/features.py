@@ -1,4 +1,4 @@
-"""The one front end, for training and for the device: samples to log-mel or MFCC frames."""
+"""The one front end, for training and for the device: samples to frames of features."""
 
 import functools
 from dataclasses import dataclass
@@ -39,7 +39,7 @@ class FrontEnd:
     hop: Annotated[int, Between(16, 8192)]  # samples from one frame to the next
     fft_size: Annotated[int, Between(16, 8192)]
     window: Annotated[tuple[Value, ...], Between(16, 8192)]
-    mel_bands: Annotated[tuple[MelBand, ...], Between(1, 256)]
+    mel_bands: Annotated[tuple[MelBand, ...], Between(0, 256)]
     floor: Annotated[float, Between(1e-20, 1)]  # added before the log
     dct: Annotated[tuple[PerBand, ...], Between(0, 256)]  # [cepstra][bands]; empty for log-mel
     mean: PerBand  # over the training set
@@ -50,12 +50,15 @@ class FrontEnd:
     deltas: Annotated[tuple[PerBand, ...], Between(0, 2)] = added(())  # a filter over time for each
     # The features fall into this many equal groups, each normalised over the utterance.
     utterance_groups: Annotated[int, Between(0, 768)] = added(0)
+    waveform: bool = added(False, 3)  # a frame is its `hop` samples themselves, and has no bands
 
     def __post_init__(self) -> None:
-        last_bin = max(band.first_bin + len(band.weights) - 1 for band in self.mel_bands)
+        if self.waveform == bool(self.mel_bands) or self.waveform and self.hop != len(self.window):
+            raise InputError("the front end needs mel bands, or else a waveform in whole hops")
+        last_bin = max((b.first_bin + len(b.weights) - 1 for b in self.mel_bands), default=0)
         if not self.hop <= len(self.window) <= self.fft_size or last_bin > self.fft_size // 2:
             raise InputError("the front end needs hop <= window <= FFT, and bands within the FFT")
-        size = (len(self.dct) or len(self.mel_bands)) * (1 + len(self.deltas))
+        size = (len(self.dct) or self.bands) * (1 + len(self.deltas))
         fits = size == len(self.mean) == len(self.deviation) and not size % (
             self.utterance_groups or 1
         )
@@ -66,6 +69,11 @@ class FrontEnd:
     @property
     def size(self) -> int:
         return len(self.mean)
+
+    @property
+    def bands(self) -> int:
+        """The width of `energies`."""
+        return len(self.mel_bands) or self.hop
 
     @property
     def frame_seconds(self) -> float:
@@ -83,8 +91,10 @@ class FrontEnd:
 
     def energies(self, samples: Samples) -> Frames:
         """Mel energies of each whole window in `samples`, which are at `sample_rate`."""
-        tables = self._tables
         count = self.frame_count(len(samples))
+        if self.waveform:
+            return samples[: count * self.hop].reshape(count, self.hop)
+        tables = self._tables
         shape, strides = (count, len(self.window)), (self.hop * samples.itemsize, samples.itemsize)
         windows = np.ndarray(shape, np.float32, samples, strides=strides)
         energies = np.empty((count, len(self.mel_bands)), np.float32)
@@ -106,7 +116,7 @@ class FrontEnd:
         values = energies.astype(np.float64)
         if self.decibels:
             values = 10 * np.log10(np.maximum(values, self.floor))
-        else:
+        elif not self.waveform:
             values = np.log(values + self.floor)
         if self.top_db:
             values = np.maximum(values, values.max() - self.top_db)
@@ -128,7 +138,7 @@ class FrontEnd:
 
     @functools.cached_property
     def _tables(self) -> dict[str, NDArray[Any]]:
-        bands = self.mel_bands
+        bands = self.mel_bands or (MelBand(0, (0.0,)),)
         return {
             "window": np.array(self.window),
             "bins": np.concatenate([b.first_bin + np.arange(len(b.weights)) for b in bands]),

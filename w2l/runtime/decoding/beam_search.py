@@ -20,7 +20,7 @@ CANDIDATES = 12  # the likeliest classes of a frame, which are all that a path m
 class BeamDecoder:
     def __init__(self, alphabet: Alphabet, lexicon: Lexicon, settings: BeamSettings) -> None:
         self._alphabet, self._words = alphabet, lexicon.words
-        self._space = alphabet.characters.index(" ")
+        self._space = alphabet.space
         # A short list may need a letter that the frame ranks low, and often lacks the word said.
         short_list = len(lexicon.words) < 5000
         options = flashlight.LexiconDecoderOptions(

@@ -60,8 +60,8 @@ class GreedyDecoder:
         best, scores = logits.argmax(axis=1).tolist(), log_softmax(logits).max(axis=1).tolist()
         blank = self._alphabet.blank
         for frame, (label, score) in enumerate(zip(best, scores, strict=True), self._frame):
-            if label not in (self._previous, blank):
-                character = self._alphabet.characters[label]
+            is_new = label not in (self._previous, blank)
+            for character in self._alphabet.symbols[label] if is_new else "":
                 if character != " ":
                     self._letters.append(Letter(frame, character, score))
                 elif self._letters:

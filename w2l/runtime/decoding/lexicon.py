@@ -51,6 +51,7 @@ def read_word_list(source: Lines, alphabet: Alphabet) -> list[str]:
 
 
 def load_lexicon(alphabet: Alphabet, words: Lines | None, lm: str | Path | None) -> Lexicon:
+    alphabet.check_spells_letters("the search through a word list or a language model")
     listed = None if words is None else read_word_list(words, alphabet)
     if lm is None:
         known = dict.fromkeys(listed or [], UNKNOWN)

@@ -17,7 +17,7 @@ LEAD_IN = 4  # quiet frames before speech, in which a search may find a weak fir
 def word_break(alphabet: Alphabet) -> Frames:
     """One frame of logits that says space for certain."""
     frame = np.full((1, alphabet.classes), -20, np.float32)
-    frame[0, alphabet.characters.index(" ")] = 0
+    frame[0, alphabet.space] = 0
     return frame
 
 
@@ -29,7 +29,7 @@ class Segmenter:
     ) -> None:
         self.ended: list[list[Spelling]] = []  # segments that nobody has taken yet
         self._make, self._break = make, word_break(alphabet)
-        self._space, self._blank = alphabet.characters.index(" "), alphabet.blank
+        self._space, self._blank = alphabet.space, alphabet.blank
         self._handicap = np.zeros(alphabet.classes, np.float32)
         self._handicap[self._space] = self._handicap[self._blank] = MARGIN
         self._word, self._segment, self._longest = (

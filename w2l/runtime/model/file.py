@@ -17,12 +17,11 @@ from w2l.runtime.model import checksum
 from w2l.runtime.settings import BeamSettings, WordShift, from_json
 from w2l.schema import Between, added, parse, to_fields, version_needed
 
-FORMAT_VERSION = 2  # the newest; a file gets the oldest that can describe it
+FORMAT_VERSION = 3  # the newest; a file gets the oldest that can describe it
 SETTINGS_NAMES = {BeamSettings: b"w2l_beam", WordShift: b"w2l_word_shift"}  # optional entries
 METADATA_NAME = b"w2l"
 MAX_METADATA_BYTES = 4_000_000
 SHIPPED_MODELS = ("english", "an4", "an4_stream", "an4_micro")
-COMPUTING_OPS = {"CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "ADD", "LEAKY_RELU"}
 
 
 @dataclass(frozen=True)
@@ -39,13 +38,20 @@ class Metadata:
     causal: bool = added(True)  # otherwise an output may depend on any input, even a later one
     trim: Annotated[int, Between(0, 20_000)] = added(0)  # frames that unpadded layers use up
     blank: Annotated[int, Between(0, 20_000)] | None = added(None)  # its class, if not the last
+    # The text of each class, where those are word pieces. `alphabet` then lists their letters.
+    pieces: Annotated[tuple[str, ...], Between(0, 100_000)] = added((), 3)
+    max_frames: Annotated[int, Between(4, 10**6)] | None = added(None, 3)  # that it takes at once
 
     def __post_init__(self) -> None:
-        Alphabet(self.alphabet)
+        Alphabet(self.alphabet, self.pieces)
         if (self.chunk_frames or 0) % self.stride:
             raise InputError("chunk_frames must be a multiple of stride")
-        if (self.blank or 0) > len(self.alphabet):
+        if (self.blank or 0) >= self.classes:
             raise InputError("blank must be one of the classes")
+
+    @property
+    def classes(self) -> int:
+        return len(self.pieces or self.alphabet) + 1
 
     @property
     def why_it_cannot_stream(self) -> str | None:

@@ -6,9 +6,11 @@ from typing import Any
 
 from ai_edge_litert import schema_py_generated as tflite
 
-from w2l.runtime.model.file import COMPUTING_OPS, ModelFile, enum_name, op_name, unpack
+from w2l.runtime.model.file import ModelFile, enum_name, op_name, unpack
 
-CODES = {"UINT8": (0, 255), "INT8": (-128, 127), "INT4": (-8, 7)}
+CODES = {"UINT8": (0, 255), "INT8": (-128, 127), "INT4": (-8, 7), "INT2": (-2, 1)}
+PRODUCTS = {"CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED"}
+MOVES = {"RESHAPE", "TRANSPOSE", "PAD", "STRIDED_SLICE", "SLICE", "CONCATENATION", "SHAPE"}
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,7 @@ class Inspection:
     look_ahead_ms: float
     multiply_adds_per_second: int
     layers: list[Layer]
+    float_ops: tuple[str, ...] = ()  # the layers that compute in float
 
 
 def inspect(file: ModelFile) -> Inspection:
@@ -46,31 +49,45 @@ def inspect(file: ModelFile) -> Inspection:
     front_end, graph = metadata.front_end, model.subgraphs[0]
     first = graph.tensors[graph.inputs[0]]
     layers = [Layer(first.name.decode(), "input", _dtype(first), front_end.size, _range(first))]
-    frames_per_second = 1 / front_end.frame_seconds
+    rates = {graph.inputs[0]: 1 / front_end.frame_seconds}  # each tensor's frames in a second
+    float_ops: dict[str, None] = {}
     for operator in graph.operators:
-        if (op := op_name(model, operator)) not in COMPUTING_OPS:
+        op, output = op_name(model, operator), graph.tensors[operator.outputs[0]]
+        rate = max(rates.get(index, 0) for index in operator.inputs)
+        if op == "RESHAPE":
+            rate *= _frame_size(graph.tensors[operator.inputs[0]]) / _frame_size(output)
+        stride = "strideH" if _free_axes(output) == [1] else "strideW"
+        rate /= getattr(operator.builtinOptions, stride, 1)
+        if _free_axes(first) and not _free_axes(output):  # once for the whole utterance
+            rate = 0
+        rates[operator.outputs[0]] = rate
+        name, channels, weighted = output.name.decode(), int(output.shape[-1]), {}
+        if op in MOVES or op == "DEQUANTIZE":
             continue
-        frames_per_second /= getattr(operator.builtinOptions, "strideW", 1)
-        output, weighted = graph.tensors[operator.outputs[0]], {}
-        if len(operator.inputs) == 3:
+        if _dtype(output) == "float32":
+            float_ops[name.split(".")[0]] = None
+        if op in PRODUCTS:
             weights, bias = (graph.tensors[index] for index in operator.inputs[1:])
+            sums = _frame_size(output) / channels * rate
             weighted = {
                 "weight_dtype": _dtype(weights),
-                "kernel": int(weights.shape[-2]),
+                "kernel": int(weights.shape[-2]) if op != "FULLY_CONNECTED" else 1,
                 "weight_range": _range(weights, narrow=True),
                 "size_bytes": sum(len(model.buffers[t.buffer].data) for t in (weights, bias)),
-                "multiply_adds_per_second": round(math.prod(weights.shape) * frames_per_second),
+                "multiply_adds_per_second": round(math.prod(weights.shape) * sums),
             }
-        name, channels = output.name.decode(), int(output.shape[-1])
+        elif op == "QUANTIZE" or (_dtype(output) == "float32" and metadata.scheme != "float"):
+            continue
         layers.append(Layer(name, op, _dtype(output), channels, _range(output), **weighted))  # type: ignore[arg-type]
 
+    kind = "waveform" if front_end.waveform else "MFCC" if front_end.dct else "log-mel"
     frame_ms = 1000 * front_end.hop / front_end.sample_rate
     return Inspection(
         scheme=metadata.scheme,
         size_bytes=len(file.content),
         alphabet=metadata.alphabet,
         sample_rate=front_end.sample_rate,
-        features=f"{front_end.size} {'MFCC' if front_end.dct else 'log-mel'}",
+        features=f"{front_end.size} {kind}",
         state_tensors=len(graph.inputs) - 1,
         chunk_ms=metadata.chunk_frames and metadata.chunk_frames * frame_ms,
         output_frame_ms=metadata.stride * frame_ms,
@@ -78,7 +95,18 @@ def inspect(file: ModelFile) -> Inspection:
         look_ahead_ms=metadata.look_ahead * frame_ms,
         multiply_adds_per_second=sum(layer.multiply_adds_per_second for layer in layers),
         layers=layers,
+        float_ops=() if metadata.scheme == "float" else tuple(float_ops),
     )
+
+
+def _free_axes(tensor: Any) -> list[int]:
+    sizes = () if tensor.shapeSignature is None else tensor.shapeSignature
+    return [axis for axis, size in enumerate(sizes) if size == -1]
+
+
+def _frame_size(tensor: Any) -> int:
+    time = _free_axes(tensor) or [2]
+    return math.prod(int(size) for axis, size in enumerate(tensor.shape) if axis not in time)
 
 
 def _dtype(tensor: Any) -> str:

@@ -82,7 +82,7 @@ class Network:
                 f"{file.name}: LiteRT cannot run it, so it is truncated or damaged; copy it again"
             ) from error
         scaled = self._in_float or self.input_scale > 0
-        if shape != (2, len(self.metadata.alphabet) + 1) or not scaled:
+        if shape != (2, self.metadata.classes) or not scaled:
             raise InputError(f"{file.name}: its metadata does not fit its network; export it again")
 
     def quantize(self, features: Frames) -> Codes:
@@ -92,7 +92,7 @@ class Network:
         return (steps + self.input_zero).clip(0, 255).astype(np.uint8)
 
     def dequantize(self, codes: Codes) -> Frames:
-        if self._in_float:
+        if not self.output_scale:
             return codes.astype(np.float32)
         return (codes.astype(np.float32) - self.output_zero) * np.float32(self.output_scale)
 
@@ -122,7 +122,7 @@ class Session:
         window = fixed or (MAX_WINDOW_FRAMES // stride * stride if causal else ready + 1)
         outputs = [self._run(frames[start : start + window]) for start in range(0, ready, window)]
         if not outputs:
-            return np.zeros((0, len(self._metadata.alphabet) + 1), np.uint8)
+            return np.zeros((0, self._metadata.classes), np.uint8)
         logits = np.concatenate(outputs)
         if blank is None:
             return logits

@@ -12,8 +12,9 @@ import tensorflow as tf
 
 from w2l.errors import InputError
 from w2l.quant.conversion import free_axes
+from w2l.quant.conversion.draft import refusal
 from w2l.quant.conversion.from_onnx import files
-from w2l.quant.conversion.from_onnx.walking import OnnxReader, weights_of
+from w2l.quant.conversion.from_onnx.walking import OnnxReader, recurrent_ops, weights_of
 from w2l.quant.conversion.graph import Graph
 from w2l.quant.conversion.sources import HALF_TOLERANCE, TOLERANCE, Source
 from w2l.schema import did_you_mean
@@ -97,6 +98,13 @@ class _Part:
         ports = {name: port for name, port in ports.items() if name in needed}
         self.data = {name: port for name, port in ports.items() if port.dtype.kind == "f"}
         self.others = {name: port for name, port in ports.items() if name not in self.data}
+        try:
+            self._check_inputs()
+        except InputError as error:  # a state explains an odd input
+            loops = list(recurrent_ops(self.nodes))
+            raise refusal(loops[:3]) if loops else error from None
+
+    def _check_inputs(self) -> None:
         self._filled(self.others, 1)
         for name, port in self.data.items():
             if not 2 <= len(port.shape) <= 5 or port.shape[0] != 1:

@@ -8,7 +8,7 @@ move its own batch axis as it likes. The layout pass then takes the spare axis o
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -32,6 +32,13 @@ CAUSES = {
 }
 # What stands for a value after an op that could not be read, so that the others can be named too.
 LOST_TENSOR, LOST_CONSTANT = object(), object()
+
+
+def recurrent_ops(nodes: Iterable[onnx.NodeProto]) -> Iterator[str]:
+    for node in nodes:
+        if CAUSES.get(node.op_type) == RECURRENT:
+            yield f"{node.name or node.output[0]} ({node.op_type}: {RECURRENT})"
+        yield from recurrent_ops(x for attribute in node.attribute for x in attribute.g.node)
 
 
 def _in_float32(value: Any) -> Any:
@@ -97,7 +104,10 @@ class OnnxReader(Draft):
                 raise
             except (ValueError, TypeError, LookupError, RuntimeError, AttributeError) as error:
                 cause = f"{node.op_type}: {files.first_line(error)}"
-                raise WrongLength(f"cannot read {node.name or self.name} ({cause})") from error
+                raise WrongLength(
+                    f"cannot read {node.name or self.name} ({cause}); if its exporter fixed the "
+                    "length, export it again with dynamo=True and dynamic_shapes"
+                ) from error
             made = made if isinstance(made, list) else [made]
             self.values |= {k: x for k, x in zip(node.output, made, strict=False) if k}
 
@@ -135,8 +145,10 @@ class OnnxReader(Draft):
         if max(size, *(np.size(x) for x in [0, *given])) > MOST_VALUES:
             raise Unsupported(f"it makes a constant of over {MOST_VALUES:,} values")
         feeds = dict(zip(node.input, given, strict=True))
+        ends = ([*map(onnx.helper.make_empty_tensor_value_info, x)] for x in (feeds, node.output))
+        graph = onnx.helper.make_graph([node], "one", *ends)  # a bare node gets the newest opset
         with np.errstate(all="ignore"):
-            made = ReferenceEvaluator(node, opsets={"": self.opset}).run(None, feeds)
+            made = ReferenceEvaluator(graph, opsets={"": self.opset}).run(None, feeds)
         return [np.asarray(_in_float32(x)) for x in made]
 
 
