@@ -1,11 +1,13 @@
 """Reading text as people save it, and writing files whole or not at all."""
 
+import bz2
 import codecs
 import contextlib
 import gzip
 import io
 import lzma
 import os
+import re
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,7 +17,7 @@ from w2l.errors import InputError
 
 MAX_LINE_LENGTH = 100_000
 PARTIAL_SUFFIX = ".partial"
-COMPRESSED = {b"\x1f\x8b": gzip.open, b"\xfd7": lzma.open}  # by their first two bytes
+COMPRESSED = {rb"\x1f\x8b": gzip.open, rb"\xfd7zXZ": lzma.open, rb"BZh\d1AY&SY": bz2.open}
 
 
 @contextlib.contextmanager
@@ -47,23 +49,38 @@ def read_bytes(path: Path) -> bytes:
         ) from error
 
 
-def read_lines(path: Path) -> Iterator[str]:
+def unpacked(file: io.BufferedReader) -> Any:
+    """The content of a file that may be compressed, known by its first bytes."""
+    unpack: Any = next((u for mark, u in COMPRESSED.items() if re.match(mark, file.peek(10))), None)
+    return unpack(file) if unpack else file
+
+
+def read_text(path: Path, limit: int) -> str:
+    """All that `read_lines` gives, if that is at most `limit` characters."""
+    text = io.StringIO()
+    for line in read_lines(path, limit):
+        if text.tell() + len(line) > limit:
+            raise InputError(f"{path}: it has over {limit:,} characters; shorten it")
+        text.write(line + "\n")
+    return text.getvalue()
+
+
+def read_lines(path: Path, longest: int = MAX_LINE_LENGTH) -> Iterator[str]:
     """The lines of a UTF-8 file, or a UTF-16 one with its mark, with any kind of line end removed.
 
-    It may be compressed with gzip or xz.
+    It may be compressed with gzip, xz or bzip2.
     """
     number = 0
     try:
         with path.open("rb") as file:
-            unpack: Any = COMPRESSED.get(file.peek(2)[:2])
-            raw = unpack(file) if unpack else file
+            raw = unpacked(file)
             wide = raw.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
             text = io.TextIOWrapper(raw, "utf-16" if wide else "utf-8")
-            lines = iter(lambda: text.readline(MAX_LINE_LENGTH + 1), "")
+            lines = iter(lambda: text.readline(longest + 1), "")
             for number, line in enumerate(lines, 1):
-                if len(line) > MAX_LINE_LENGTH:
+                if len(line.rstrip("\n")) > longest:
                     raise InputError(
-                        f"{path}:{number}: the line is longer than {MAX_LINE_LENGTH:,} "
+                        f"{path}:{number}: the line is longer than {longest:,} "
                         "characters; put one entry on each line"
                     )
                 if "\0" in line:

@@ -10,7 +10,7 @@ from w2l.runtime.alphabet import Alphabet
 Lines = str | Path | Iterable[str]  # a file's name, or the lines themselves
 
 
-def numbered_lines(source: Lines, kind: str) -> list[tuple[str, str]]:
+def numbered_lines(source: Lines, kind: str, limit: int = 0) -> list[tuple[str, str]]:
     """Each line that is no comment and not blank, after its place for messages."""
     is_file = isinstance(source, str | Path)
     name = source if is_file else f"{kind}s"
