@@ -1,210 +1,148 @@
-"""Missed commands against false ones, at each strictness, beside pocketsphinx's keyword search."""
+"""Commands and wake words on real voices: orders in noise, near misses, false alarms, and time."""
 
-import argparse
-import gzip
-import subprocess
-import tempfile
+import dataclasses
+import random
+import time
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import pocketsphinx
-import soxr
 from matplotlib import pyplot
 
-from benchmarks.common import to_pcm
-from benchmarks.material import (
-    DIGITS,
-    PROMPTS,
-    cut_words,
-    english_arguments,
-    logits_of,
-    read_speech,
-)
+from benchmarks.voices import DEV_WAKE_WORDS, TEST_WAKE_WORDS, Clip, Voices, voice_arguments
 from w2l.cli.tables import print_table
-from w2l.runtime import Recognizer, read_audio
-from w2l.runtime.alphabet import normalise
-from w2l.runtime.audio.features import Frames
-from w2l.runtime.audio.reading import Samples
-from w2l.runtime.decoding.greedy import Spelling
+from w2l.runtime import Recognizer
+from w2l.runtime.decoding.greedy import Heard
 
-COMMANDS = [
-    "turn on the lights",
-    "turn off the lights",
-    "open the door",
-    "close the door",
-    "volume up",
-    "volume down",
-    "play some music",
-    "stop the music",
-    "next song",
-    "set a timer",
-    "cancel the timer",
-    "what time is it",
-    "call my phone",
-    "lock the front door",
-    "open the window",
-    "close the window",
-    "start the fan",
-    "make it warmer",
-    "make it cooler",
-    "take a picture",
-]
-TEST_VOICES, DEV_VOICES = ("rms", "awb"), ("kal16", "slt")  # of flite; all are synthetic
-TEMPOS = (0.9, 1.0, 1.15)
-TRANSCRIPTS = Path("/usr/share/doc/asterisk-core-sounds-en/core-sounds-en.txt.gz")
-STRICTNESS = (0.0, 0.25, 0.5, 0.75, 0.9)
-THRESHOLDS = (1e-40, 1e-30, 1e-20, 1e-10)  # pocketsphinx's
-
-Said = list[tuple[str, Samples]]
+LISTS = {
+    "20 commands": (
+        "turn on the lights, turn off the lights, open the door, close the door, volume up, "
+        "volume down, play some music, stop the music, next song, set a timer, cancel the timer, "
+        "what time is it, call my phone, lock the front door, open the window, close the window, "
+        "start the fan, make it warmer, make it cooler, take a picture"
+    ),
+    "10 short phrases": "lights on, lights off, stop, go back, next, louder, wake up, call home, "
+    "open it, play",
+    "20 short words": "yes, no, up, down, left, right, on, off, stop, go, zero, one, two, three, "
+    "four, five, six, seven, eight, nine",
+}
+DECIBELS = (6, 9, 12, 15, 18, 21, 24)
+# In kitchen noise, from src/plot.py of speech-to-intent-benchmark.
+PUBLISHED = {
+    "Picovoice Rhino": (96, 97, 98, 99, 99, 99, 99),
+    "Microsoft LUIS": (86, 89, 90, 91, 92, 93, 93),
+    "IBM Watson": (72, 84, 89, 93, 95, 95, 96),
+    "Amazon Lex": (80, 84, 85, 87, 87, 87, 88),
+    "Google Dialogflow": (70, 78, 78, 80, 81, 82, 83),
+}
 
 
-def in_quiet(samples: Samples, rate: int) -> Samples:
-    """At 16 kHz, with half a second of faint noise on each side."""
-    padded = np.pad(soxr.resample(samples, rate, 16000), 8000)
-    return padded + np.random.default_rng(0).normal(0, 3e-4, len(padded)).astype(np.float32)
+def heard(recognizer: Recognizer, clip: Clip) -> list[Heard]:
+    listener = recognizer.decoder()
+    listener.feed(*clip)
+    listener.end_segment()
+    return [each for each in listener.ended if each.understood]
 
 
-def synthetic(text: str, voice: str, tempo: float) -> Samples:
-    command = ["ffmpeg", "-v", "error", "-f", "lavfi", "-i", f"flite=text='{text}':voice={voice}"]
-    command += ["-af", f"atempo={tempo}", "-ar", "16000", "-f", "f32le", "-"]
-    return in_quiet(np.frombuffer(subprocess.check_output(command), np.float32), 16000)
+def an_hour(recognizer: Recognizer, clips: Sequence[Clip]) -> str:
+    look_ahead = recognizer.metadata.look_ahead // recognizer.metadata.stride
+    hours = sum(len(clip.logits) - look_ahead for clip in clips) * 0.03 / 3600
+    count = sum(len(heard(recognizer, clip)) for clip in clips)
+    return f"{count / hours:.2f} ({count} in {hours:.1f} h)"
 
 
-def prompts_of(lengths: range, dev: bool) -> Said:
-    """Alternate ones are for dev and for test, but for the digits, which there are too few of."""
-    lines = gzip.decompress(TRANSCRIPTS.read_bytes()).decode().splitlines()
-    named = (line.split(": ", 1) for line in lines if ": " in line and not set(line) & set("[(<;"))
-    texts = {normalise(text): PROMPTS / f"{name}.wav" for name, text in named}
-    usable = [
-        t
-        for t, path in texts.items()
-        if len(t.split()) in lengths and t.replace(" ", "").isalpha() and path.exists()
+def orders(voices: Voices, coffee: Recognizer) -> list[float]:
+    """Returns the benchmark's own score at each level of kitchen noise."""
+    rows, scores = [], []
+    kitchen = [("kitchen", level) for level in ((6, 12, 18) if voices.dev else DECIBELS)]
+    for noise, level in [("", 0), ("babble", 12), *kitchen]:
+        found = [[each.slots for each in heard(coffee, c)] for c in voices.coffee(noise, level)]
+        pairs = list(zip(found, voices.labels.values(), strict=True))
+        exact = np.mean([slots == [label] for slots, label in pairs])
+        loose = np.mean([any(label.items() <= s.items() for s in each) for each, label in pairs])
+        scores += [100 * float(loose)] * (noise == "kitchen")
+        rows.append([f"{noise} {level} dB" if noise else "clean", f"{exact:.1%}", f"{loose:.1%}"])
+    rows.append(["kitchen, mean", "", f"{np.mean(scores):.1f}%"])
+    print_table([f"{len(voices.labels)} orders", "exact", "the benchmark's score"], rows)
+    return scores
+
+
+def near_misses(voices: Voices, coffee: Recognizer) -> None:
+    """Each order alone is listed: as it was said, and with each of three other drinks."""
+    listening, choose = Recognizer("english"), random.Random(0)
+    right, wrong = [], []
+    for clip, label in zip(voices.coffee(), voices.labels.values(), strict=True):
+        for order in (each for each in heard(coffee, clip) if each.slots == label):
+            text, drink = " ".join(word.word for word in order), label["coffeeDrink"]
+            others = [each for each in voices.slot_values["coffeeDrink"] if each != drink]
+            for listed in [drink, *choose.sample(others, 3)]:
+                listening.set_phrases([text.replace(drink, listed)])
+                (right if listed == drink else wrong).append(bool(heard(listening, clip)))
+    print(f"\nOne order listed: {np.mean(right):.1%} of {len(right)} right ones are accepted, ", end="")
+    print(f"and {np.mean(wrong):.1%} of {len(wrong)} with another drink.\n")
+
+
+def false_commands(voices: Voices, coffee: Recognizer) -> None:
+    lists = {name: Recognizer("english", phrases=text.split(", ")) for name, text in LISTS.items()}
+    speech, noise = voices.other_speech(), voices.other_noise()
+    rows = [
+        [name, an_hour(recognizer, speech), an_hour(recognizer, noise)]
+        for name, recognizer in ({"coffee": coffee} | lists).items()
     ]
-    chosen = [text for number, text in enumerate(usable) if number % 2 == dev or text in DIGITS]
-    return [(text, in_quiet(*read_audio(texts[text]))) for text in chosen]
+    print_table(["false commands an hour", "in speech", "in noise"], rows)
 
 
-def nearest(recognizer: Recognizer, logits: Frames) -> list[tuple[str, float]]:
-    """For each utterance, the nearest phrase and the strictness up to which it passes."""
-    found = []
-
-    class Noting(list[Frames]):
-        feed = list.append
-
-        def words(self, final: bool = False) -> list[Spelling]:
-            assert recognizer.phrases
-            found.append(recognizer.phrases.nearest(np.concatenate(self)))
-            return []
-
-    segmenter = recognizer.segmenter(Noting)
-    segmenter.feed(logits)
-    segmenter.end_segment()
-    return found
+def wake_words(voices: Voices) -> None:
+    rows, other = [], voices.other_speech() + voices.other_noise()
+    for word in DEV_WAKE_WORDS if voices.dev else TEST_WAKE_WORDS:
+        recognizer, row = Recognizer("english", wake=word), [word]
+        for inside_speech in (False, True):
+            clips = voices.wake(word, inside_speech)
+            row.append(f"{np.mean([not heard(recognizer, c) for c in clips]):.1%} of {len(clips)}")
+        rows.append([*row, an_hour(recognizer, other)])
+    print_table(["wake word", "missed at 10 dB", "inside speech", "false alarms an hour"], rows)
 
 
-def heard(recognizer: Recognizer, said: Said) -> list[list[list[str]]]:
-    """By strictness, and then by clip."""
-    found = [nearest(recognizer, recognizer.logits(recognizer.features(x, 16000))) for _, x in said]
-    return [[[text for text, passes in each if passes >= s] for each in found] for s in STRICTNESS]
+def cpu_time(voices: Voices) -> None:
+    """From samples to result, with the systems taking turns on each clip."""
+    options: dict[str, dict[str, Any]] = {
+        "greedy": {},
+        "intents": {"intents": voices.intents},
+        "wake word": {"wake": "hey jarvis"},
+    }
+    systems = {name: Recognizer("english", **each) for name, each in options.items()}
+    seconds = dict.fromkeys(systems, 0.0)
+    for path in voices.order_files[:150]:
+        for name, recognizer in systems.items():
+            start = time.process_time()
+            recognizer.transcribe_file(path)
+            seconds[name] += time.process_time() - start
+    print("\nCPU time:", ", ".join(f"{k} {v / seconds['greedy']:.2f}" for k, v in seconds.items()))
 
 
-def right(said: Said, results: list[list[str]]) -> float:
-    return float(np.mean([found == [text] for (text, _), found in zip(said, results, strict=True)]))
-
-
-def sphinx_curve(said: Said, other: list[Samples]) -> list[tuple[float, float, float]]:
-    """Each threshold, with the share heard right and the false commands an hour."""
-    curve = []
-    for threshold in THRESHOLDS:
-        with tempfile.NamedTemporaryFile("w") as listing:
-            print(
-                *(f"{command} /{threshold}/" for command in COMMANDS),
-                sep="\n",
-                file=listing,
-                flush=True,
-            )
-            decoder = pocketsphinx.Decoder(kws=listing.name, loglevel="FATAL")
-
-        def spot(samples: Samples, decoder: pocketsphinx.Decoder = decoder) -> list[str]:
-            decoder.start_utt()
-            decoder.process_raw(to_pcm(samples), full_utt=True)
-            decoder.end_utt()
-            return [
-                part.word.strip() for part in sorted(decoder.seg() or (), key=lambda s: -s.prob)
-            ]
-
-        # It may spot several phrases in one command, and is credited with its likeliest.
-        share = right(said, [spot(samples)[:1] for _, samples in said])
-        hours = sum(map(len, other)) / 16000 / 3600
-        curve.append((threshold, share, sum(len(spot(samples)) for samples in other) / hours))
-    return curve
-
-
-def plot(curves: dict[str, list[tuple[float, float, float]]], path: Path) -> None:
-    figure, axes = pyplot.subplots(figsize=(6, 3.6), layout="constrained")
-    for name, curve in curves.items():
-        axes.plot(
-            [false for *_, false in curve],
-            [100 - 100 * s for _, s, _ in curve],
-            "o-",
-            label=name,
-            clip_on=False,
-        )
-    axes.set_xscale("symlog", linthresh=1)
-    axes.set(
-        xlabel="false commands an hour",
-        ylabel="commands missed (%)",
-        xlim=(0, None),
-        ylim=(0, None),
-    )
-    axes.legend()
+def plot(scores: list[float], path: Path) -> None:
+    figure, axes = pyplot.subplots(figsize=(6.4, 3.8), layout="constrained")
+    axes.plot(DECIBELS, scores, "o-", color="black", linewidth=2.5, label="w2l, english")
+    for name, published in PUBLISHED.items():
+        axes.plot(DECIBELS, published, ".--", label=f"{name} (published)")
+    axes.set(xlabel="speech above kitchen noise (dB)", ylabel="orders right (%)", xticks=DECIBELS)
+    axes.legend(fontsize="small", loc="lower right")
     figure.savefig(path, dpi=110)
 
 
-def single_words(options: argparse.Namespace) -> None:
-    recognizer = Recognizer(options.model, phrases=DIGITS)
-    cuts = [
-        (w.text, in_quiet(*read_audio(w.audio, w.offset, w.duration))) for w in cut_words(options)
-    ]
-    rows = []
-    for name, said in (("cut", cuts), ("prompts", prompts_of(range(1, 2), options.dev))):
-        digits, others = ([s for s in said if (s[0] in DIGITS) == kind] for kind in (True, False))
-        shares = zip(heard(recognizer, digits), heard(recognizer, others), strict=True)
-        cells = [f"{right(digits, a):.0%}, {np.mean(list(map(bool, b))):.1%}" for a, b in shares]
-        rows.append([f"{name}: {len(digits)} digits, {len(others)} others", *cells])
-    print_table(["heard, and others accepted, at strictness", *map(str, STRICTNESS)], rows)
-
-
 def main() -> None:
-    parser = english_arguments(__doc__)
-    parser.add_argument("--plot", type=Path, help="also run pocketsphinx, and draw both here")
-    options = parser.parse_args()
-    clips = read_speech(options.librispeech, options.dev).utterances
-    voices = DEV_VOICES if options.dev else TEST_VOICES
-    spoken = [
-        (text, synthetic(text, v, tempo)) for text in COMMANDS for v in voices for tempo in TEMPOS
-    ]
-    real = prompts_of(range(2, 5), options.dev)[:20]
-    logits = logits_of(Recognizer(options.model), clips, options.work)
-    hours, curves = sum(map(len, logits)) * 0.03 / 3600 - len(logits) * 0.96 / 3600, {}
-    for name, said in (("w2l", spoken), ("w2l, a real voice", real)):
-        recognizer = Recognizer(options.model, phrases=[text for text, _ in said])
-        others = np.array([passes for each in logits for _, passes in nearest(recognizer, each)])
-        pairs = zip(STRICTNESS, heard(recognizer, said), strict=True)
-        curves[name] = [
-            (s, right(said, found), float(np.sum(others >= s) / hours)) for s, found in pairs
-        ]
-    single_words(options)
+    options = voice_arguments(__doc__).parse_args()
+    voices = Voices(*(getattr(options, field.name) for field in dataclasses.fields(Voices)))
+    coffee = Recognizer("english", intents=voices.intents)
+    scores = orders(voices, coffee)
     if options.plot:
-        curves["pocketsphinx"] = sphinx_curve(spoken, [read_audio(c.audio)[0] for c in clips[::40]])
-        plot({name: curves[name] for name in ("w2l", "pocketsphinx")}, options.plot)
-    rows = [
-        [name, s, f"{share:.1%}", f"{false:.1f}"]
-        for name, c in curves.items()
-        for s, share, false in c
-    ]
-    print(f"\n{len(spoken)} synthetic and {len(real)} real commands; {hours:.1f} other hours")
-    print_table(["system", "setting", "heard right", "false an hour"], rows)
+        plot(scores, options.plot)
+    near_misses(voices, coffee)
+    cpu_time(voices)
+    wake_words(voices)
+    print()
+    false_commands(voices, coffee)
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ import zlib
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import yaml
@@ -21,6 +22,7 @@ from w2l.files import replacing
 from w2l.runtime import Recognizer, read_audio
 from w2l.runtime.audio.features import Frames
 from w2l.runtime.audio.reading import Samples
+from w2l.runtime.commands.loudness import Levels, Loudness
 
 RATE = 16000
 CLIPS = "data/speech/clean"
@@ -31,6 +33,11 @@ ORDER = (
     "([{size}];[{roast}];[{numberOfShots}]) {coffeeDrink} "
     "[with ({milkAmount} [and {sugarAmount}]|{sugarAmount} [and {milkAmount}])]"
 )
+
+
+class Clip(NamedTuple):
+    logits: Frames
+    levels: Levels | None
 
 
 def voice_arguments(description: str | None) -> argparse.ArgumentParser:
@@ -62,7 +69,7 @@ def trimmed(samples: Samples) -> Samples:
 
 @dataclass(frozen=True)
 class Voices:
-    """Each method gives the logits of `english`, which are kept in `work` for the next run."""
+    """Each method gives what `english` makes of the clips, which is kept in `work` for the next run."""
 
     orders: Path
     wake_words: Path
@@ -80,6 +87,10 @@ class Voices:
             if (name[0] in "01234") == self.dev and (self.orders / CLIPS / name).exists()
         }
 
+    @property
+    def order_files(self) -> list[Path]:
+        return [self.orders / CLIPS / name for name in self.labels]
+
     @functools.cached_property
     def slot_values(self) -> dict[str, list[str]]:
         rhino = yaml.safe_load((self.orders / "data/rhino/coffee_maker.yaml").read_text())
@@ -90,17 +101,17 @@ class Voices:
         lists = {name: {"values": values} for name, values in self.slot_values.items()}
         return {"intents": {"orderDrink": {"data": [{"sentences": [ORDER]}]}}, "lists": lists}
 
-    def coffee(self, noise: str = "", decibels: float = 0) -> list[Frames]:
+    def coffee(self, noise: str = "", decibels: float = 0) -> list[Clip]:
         """`noise` is kitchen, babble or nothing."""
 
         def clips() -> Iterable[Samples]:
-            for number, name in enumerate(self.labels):
-                samples = read_audio(self.orders / CLIPS / name)[0]
+            for number, path in enumerate(self.order_files):
+                samples = read_audio(path)[0]
                 yield self._in_noise(samples, noise, decibels, number) if noise else samples
 
         return self._logits(f"coffee {noise} {decibels}", clips)
 
-    def wake(self, word: str, inside_speech: bool) -> list[Frames]:
+    def wake(self, word: str, inside_speech: bool) -> list[Clip]:
         """In kitchen noise at 10 dB, or with someone else's speech right before and after it."""
 
         def clips() -> Iterable[Samples]:
@@ -118,10 +129,10 @@ class Voices:
 
         return self._logits(f"wake {word} {inside_speech}", clips)
 
-    def other_speech(self) -> list[Frames]:
+    def other_speech(self) -> list[Clip]:
         return self._logits("speech", lambda: (read_audio(f)[0] for f in self._speech_files))
 
-    def other_noise(self) -> list[Frames]:
+    def other_noise(self) -> list[Clip]:
         """The kitchen, and half an hour of babble."""
 
         def clips() -> Iterable[Samples]:
@@ -153,11 +164,15 @@ class Voices:
         start = random.integers(len(self._kitchen) - len(samples))
         return mixed(samples, self._kitchen[start : start + len(samples)], decibels)
 
-    def _logits(self, name: str, clips: Callable[[], Iterable[Samples]]) -> list[Frames]:
+    def _logits(self, name: str, clips: Callable[[], Iterable[Samples]]) -> list[Clip]:
         recognizer = Recognizer("english")
         key = zlib.crc32(recognizer.file.content + f"{name} {self.dev}".encode())
-        if not (saved := self.work / f"voices-{key:08x}.npz").exists():
-            found = [recognizer.logits(recognizer.features(clip, RATE)) for clip in clips()]
+        if not (saved := self.work / f"clips-{key:08x}.npz").exists():
+            found = []
+            for clip in clips():
+                logits = recognizer.logits(recognizer.features(clip, RATE))
+                found += [logits, Loudness(recognizer.metadata, RATE).feed(clip, len(logits))]
             with replacing(saved) as file:
                 np.savez(file, *found)
-        return list(np.load(saved).values())
+        arrays = list(np.load(saved).values())
+        return list(map(Clip, arrays[::2], arrays[1::2]))

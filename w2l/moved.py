@@ -23,7 +23,8 @@ MOVED = {
         **{name: f"audio.{name}" for name in "containers features microphone pcm".split()},
         **{name: f"model.{name}" for name in "checksum inspection network".split()},
         **{name: f"decoding.{name}" for name in "arpa beam_search lexicon lists".split()},
-        **{name: f"decoding.{name}" for name in "pauses phrases".split()},
+        "pauses": "decoding.pauses",
+        "phrases": "commands.phrases",
         "model_file": "model.file",
     },
 }

@@ -5,14 +5,13 @@ import json
 import logging
 import sys
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from pathlib import Path
 
 from w2l.cli.live import PARTIAL_WORDS, PartialText, on_stop, standard_input
 from w2l.cli.loading import load_recognizer
 from w2l.errors import InputError
-from w2l.runtime import Recognizer
 from w2l.runtime.audio.microphone import Microphone
 
 log = logging.getLogger(__name__)
@@ -22,19 +21,21 @@ def run(options: Namespace) -> int:
     if options.source and options.device:
         raise InputError("- reads standard input, and --device a microphone; pass one of them")
     recognizer, partial = load_recognizer(options), PartialText()
-    phrase_file = _PhraseFile(Path(options.phrases), recognizer) if options.phrases else None
+    load = recognizer.set_intents if options.intents else recognizer.set_phrases
+    name = options.intents or options.phrases
+    command_file = _CommandFile(Path(name), load) if name else None
     with standard_input(options.rate) if options.source else _microphone(options) as audio:
         stream = recognizer.stream(audio.sample_rate)
 
         def print_finals() -> None:
-            for segment in stream.finals():
+            for segment in stream.finals(not_understood=options.json):
                 partial.clear()
                 print(json.dumps(asdict(segment)) if options.json else segment.text, flush=True)
 
         try:
             for block in audio.blocks():
-                if phrase_file:
-                    phrase_file.reload_if_changed()
+                if command_file:
+                    command_file.reload_if_changed()
                 stream.feed(block)
                 print_finals()
                 if sys.stderr.isatty():
@@ -54,9 +55,9 @@ def _microphone(options: Namespace) -> Iterator[Microphone]:
         yield microphone
 
 
-class _PhraseFile:
-    def __init__(self, path: Path, recognizer: Recognizer) -> None:
-        self._path, self._recognizer = path, recognizer
+class _CommandFile:
+    def __init__(self, path: Path, load: Callable[[Path], None]) -> None:
+        self._path, self._load = path, load
         self._version = self._stamp()
 
     def _stamp(self) -> tuple[int, int] | None:
@@ -69,6 +70,6 @@ class _PhraseFile:
         if (version := self._stamp()) not in (None, self._version):
             self._version = version
             try:
-                self._recognizer.set_phrases(self._path)
+                self._load(self._path)
             except InputError as error:
-                log.warning("%s. The earlier phrases stay in use.", error)
+                log.warning("%s. The earlier commands stay in use.", error)

@@ -19,8 +19,8 @@ def load_recognizer(options: Namespace) -> Recognizer:
     beam = given(width=options.beam, lm_weight=options.lm_weight, word_bonus=options.word_bonus)
     if beam and not (options.words or options.lm):
         raise InputError("only the beam search has those settings; add --words FILE or --lm FILE")
-    if options.strictness is not None and not options.phrases:
-        raise InputError("--strictness is for commands; add --phrases FILE")
+    if options.strictness is not None and not (options.phrases or options.intents or options.wake):
+        raise InputError("--strictness is for commands; add --phrases, --intents or --wake")
     file = ModelFile.read(options.model)
     recognizer = Recognizer(
         file,
@@ -29,6 +29,9 @@ def load_recognizer(options: Namespace) -> Recognizer:
         replace(file.beam, **beam),
         options.threads,
         pauses=Pauses(**given(word=options.word_pause, segment=options.segment_pause)),
+        intents=options.intents,
+        wake=options.wake,
+        add_words=options.add_words,
         **given(phrases=options.phrases, strictness=options.strictness),
     )
     if recognizer.lexicon and (skipped := recognizer.lexicon.skipped):

@@ -69,7 +69,7 @@ def build_parser() -> Parser:
             "--rate", type=int, default=16000, metavar="HZ", help="of raw 16-bit mono PCM (16000)"
         )
     lm = command("lm", "build an n-gram language model", model=False)
-    lm.add_argument("text", metavar="TEXT", help="a sentence on each line; may be .gz or .xz")
+    lm.add_argument("text", metavar="TEXT", help="a sentence on each line; may be compressed")
     lm.add_argument("out", metavar="OUT.arpa", help="the model to write; may end in .gz")
     lm.add_argument(
         "--order", type=int, choices=range(2, 7), default=3, help="words in an n-gram (3)"
@@ -95,14 +95,24 @@ def build_parser() -> Parser:
     targets.add_argument("--install", action="store_true", help="download what is missing")
     targets.add_argument("--clips", type=count, default=10, metavar="N", help="how many (10)")
 
+    grammar = command("grammar", "write commands or a wake word for the C library")
+    grammar.add_argument("out", metavar="OUT", help="a file for w2l-c, or C source if it ends in .c")
+    source = grammar.add_mutually_exclusive_group(required=True)
+    source.add_argument("--phrases", metavar="FILE", help="whole commands, one on a line")
+    source.add_argument("--intents", metavar="FILE", help="commands with slots, as YAML templates")
+    source.add_argument("--wake", metavar="PHRASE", help="a wake word")
+
     ranking = command("sensitivity", "rank a run's quantizers by what each costs", model=False)
     ranking.add_argument("run_dir", metavar="RUN_DIR", help="a folder that training wrote")
 
     for sub in (transcribe, listen, evaluate, bench):
         sub.add_argument("--words", metavar="FILE", help="search only these words, one on a line")
         sub.add_argument("--lm", metavar="FILE", help="an ARPA language model, or english")
+        sub.add_argument("--add-words", metavar="FILE", help="words that the language model lacks")
         sub.add_argument("--phrases", metavar="FILE", help="hear only these whole commands")
-        sub.add_argument("--strictness", type=float, metavar="X", help="of --phrases, 0 to 1 (0.5)")
+        sub.add_argument("--intents", metavar="FILE", help="commands with slots, as YAML templates")
+        sub.add_argument("--wake", metavar="PHRASE", help="hear only this, or what follows it")
+        sub.add_argument("--strictness", type=float, metavar="X", help="of commands, 0 to 1 (0.5)")
         sub.add_argument("--word-pause", type=float, metavar="S", help="seconds that end a word")
         sub.add_argument("--segment-pause", type=float, metavar="S", help="that end an utterance")
         sub.add_argument("--beam", type=int, metavar="N", help="paths that the search keeps")

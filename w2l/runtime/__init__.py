@@ -4,10 +4,11 @@ from w2l.moved import keep_released_paths
 from w2l.runtime.audio.reading import read_audio
 from w2l.runtime.recognizer import Recognizer, Stream
 from w2l.runtime.settings import BeamSettings, Pauses
-from w2l.runtime.transcript import Segment, Transcript, Word
+from w2l.runtime.transcript import Command, Segment, Transcript, Word
 
 __all__ = [
     "BeamSettings",
+    "Command",
     "Pauses",
     "Recognizer",
     "Segment",

@@ -1,6 +1,7 @@
 """Audio in, words out, from a model file alone."""
 
 import itertools
+import math
 from collections.abc import Callable
 from pathlib import Path
 
@@ -11,17 +12,22 @@ from w2l.errors import InputError
 from w2l.runtime.alphabet import Alphabet
 from w2l.runtime.audio.features import FeatureStream, Frames, with_flush
 from w2l.runtime.audio.reading import BLOCK_SECONDS, AudioFile, Seconds, to_mono_float
+from w2l.runtime.commands.grammar import Grammar
+from w2l.runtime.commands.intents import IntentSource, read_intents
+from w2l.runtime.commands.listening import Listener
+from w2l.runtime.commands.loudness import Loudness
+from w2l.runtime.commands.phrases import read_phrases, read_wake_word
+from w2l.runtime.commands.search import Search
 from w2l.runtime.decoding.beam_search import BeamDecoder
-from w2l.runtime.decoding.greedy import Decoder, GreedyDecoder, Spelling
+from w2l.runtime.decoding.greedy import Decoder, GreedyDecoder, Heard, Spelling
 from w2l.runtime.decoding.lexicon import load_lexicon
 from w2l.runtime.decoding.lists import Lines
 from w2l.runtime.decoding.pauses import Segmenter
-from w2l.runtime.decoding.phrases import PhraseDecoder, Phrases
 from w2l.runtime.model.file import ModelFile
 from w2l.runtime.model.hearing import Causal, Windowed
 from w2l.runtime.model.network import Network
 from w2l.runtime.settings import STRICTNESS, BeamSettings, Pauses
-from w2l.runtime.transcript import Segment, Transcript, Word
+from w2l.runtime.transcript import Command, Segment, Transcript, Word
 
 
 class Recognizer:
@@ -34,8 +40,13 @@ class Recognizer:
         beam: settings for the search that `words` or `lm` turns on, in place of the file's own.
         threads: for the network.
         phrases: a list or a file of commands. Each utterance is then one of them, or nothing.
-        strictness: 0 to 1, for `phrases`. Higher misses more commands, and imagines fewer.
+        strictness: 0 to 1, for commands and wake words. Higher misses more, and imagines fewer.
         pauses: how long a silence ends a word, and a segment.
+        intents: a YAML file of Home Assistant's sentence templates, or what it holds. As with
+            `phrases`, and each segment has its `intent` and `slots`.
+        wake: a phrase. Alone, it is a segment each time that it is said. With `phrases`,
+            `intents`, `words` or `lm`, only the utterance after it counts.
+        add_words: a list or a file of words, such as names, that `lm` lacks.
     """
 
     def __init__(
@@ -48,6 +59,9 @@ class Recognizer:
         phrases: Lines | None = None,
         strictness: float = STRICTNESS,
         pauses: Pauses | None = None,
+        intents: IntentSource | None = None,
+        wake: str | None = None,
+        add_words: Lines | None = None,
     ) -> None:
         self.file = model if isinstance(model, ModelFile) else ModelFile.read(model)
         self.metadata = self.file.metadata
@@ -55,20 +69,36 @@ class Recognizer:
         self.network = Network(self.file, threads)
         words, lm = (None if given == "" else given for given in (words, lm))  # type: ignore[assignment]
         searching = words is not None or lm is not None
-        self.lexicon = load_lexicon(self.alphabet, words, lm) if searching else None
+        if add_words is not None and lm is None:
+            raise InputError("added words join a language model; pass one too, such as english")
+        if phrases is not None and intents is not None:
+            raise InputError("phrases and intents are two ways to list commands; pass one of them")
+        self.lexicon = load_lexicon(self.alphabet, words, lm, add_words) if searching else None
         self.beam, self.pauses = beam or self.file.beam, pauses or Pauses()
         if not 0 <= strictness <= 1:
             raise InputError("the strictness must be between 0 and 1; correct it")
         self.strictness = strictness
-        self.phrases: Phrases | None = None
+        self.wake = None if wake is None else read_wake_word(wake, self.alphabet)
+        self.phrases: Grammar | None = None  # the commands, from phrases or from intents
+        self.has_intents = False
         if phrases is not None:
             self.set_phrases(phrases)
+        if intents is not None:
+            self.set_intents(intents)
 
     def set_phrases(self, phrases: Lines) -> None:
         """Listen for these from now on, in streams that are already running too."""
+        self._check_commands_allowed()
+        self.phrases, self.has_intents = read_phrases(phrases, self.alphabet), False
+
+    def set_intents(self, intents: IntentSource) -> None:
+        """As `set_phrases`."""
+        self._check_commands_allowed()
+        self.phrases, self.has_intents = read_intents(intents, self.alphabet), True
+
+    def _check_commands_allowed(self) -> None:
         if self.lexicon:
-            raise InputError("phrases replace a word list and a language model; pass one kind only")
-        self.phrases = Phrases(phrases, self.alphabet)
+            raise InputError("commands replace a word list and a language model; pass one kind only")
 
     def features(self, samples: ArrayLike, sample_rate: float) -> Frames:
         """[frames, features] as the network is fed them, with the flush frames at the end."""
@@ -83,18 +113,31 @@ class Recognizer:
         network = self.network
         return network.dequantize(network.session().feed(network.quantize(frames), last=True))
 
-    def decoder(self) -> Segmenter:
-        return self.segmenter(self._segment_decoder)
+    def decoder(self) -> Listener:
+        """Takes logits, and gives words and segments."""
+        wake = self.wake and Search(self.wake, self.strictness, self._step, None)
+        is_alone = wake and not (self.phrases or self.lexicon)
+        return Listener(None if is_alone else self._utterance_decoder, wake, self._step)
 
-    def segmenter(self, make: Callable[[], Decoder]) -> Segmenter:
+    def segmenter(self, make: Callable[[], Decoder], first_frame: int = 0) -> Segmenter:
         """The pause rule, in front of a decoder of any kind."""
-        step, metadata = self.metadata.front_end.frame_seconds, self.metadata
-        pauses = self.pauses.after(metadata.look_ahead * step)
-        return Segmenter(self.alphabet, make, pauses, metadata.stride * step)
+        return Segmenter(self.alphabet, make, self._pauses, self._step, first_frame)
+
+    @property
+    def _step(self) -> Seconds:
+        return self.metadata.stride * self.metadata.front_end.frame_seconds
+
+    @property
+    def _pauses(self) -> Pauses:
+        return self.pauses.after(self.metadata.look_ahead * self.metadata.front_end.frame_seconds)
+
+    def _utterance_decoder(self, first_frame: int, until: float = math.inf) -> Search | Segmenter:
+        if self.phrases:
+            pause = self._pauses.segment
+            return Search(self.phrases, self.strictness, self._step, pause, first_frame, until)
+        return self.segmenter(self._segment_decoder, first_frame)
 
     def _segment_decoder(self) -> Decoder:
-        if first := self.phrases:
-            return PhraseDecoder(lambda: (self.phrases or first, self.strictness))
         if self.lexicon:
             return BeamDecoder(self.alphabet, self.lexicon, self.beam)
         return GreedyDecoder(self.alphabet)
@@ -131,7 +174,9 @@ class Stream:
         if self._metadata.why_it_cannot_stream:
             pause = recognizer.pauses.after(0).segment if live else None
             self._hearing = Windowed(recognizer.network, sample_rate, pause)
-        self._decoder = recognizer.decoder()
+        self._recognizer, self._decoder = recognizer, recognizer.decoder()
+        self._commands = recognizer.phrases, recognizer.strictness
+        self._loudness = Loudness(self._metadata, sample_rate) if recognizer.phrases else None
         self._heard_sound = False
         self._finished = False
 
@@ -143,21 +188,31 @@ class Stream:
         """End the audio, and return the remaining logits."""
         return self._advance(samples, last=True)
 
-    def finals(self) -> list[Segment]:
-        """The segments that ended since the last call. The stream then forgets them."""
+    def finals(self, not_understood: bool = False) -> list[Segment]:
+        """The segments that ended since the last call. The stream then forgets them.
+
+        With `not_understood`, speech that was no command gives a segment with no text.
+        """
         ended, self._decoder.ended = self._decoder.ended, []
-        return list(self._transcript(ended).segments)
+        return [each for each in self._segments(ended) if each.text or not_understood]
 
     def partial(self, latest: int | None = None) -> Transcript:
         """The words that `finals` has not taken, or only the `latest` so many of them. The last
         few may still change."""
-        segments, room = [], latest or np.inf
-        for words in itertools.chain([self._decoder.open_words()], reversed(self._decoder.ended)):
+        utterances, room = [], latest or np.inf
+        opened = [Heard(words)] if (words := self._decoder.open_words()) else []
+        for heard in itertools.chain(opened, reversed(self._decoder.ended)):
             if room <= 0:
                 break
-            segments.append(words[-int(min(room, len(words))) :])
-            room -= len(words)
-        return self._transcript(segments[::-1])
+            kept = heard[-int(min(room, len(heard))) :]
+            utterances.append(Heard(kept, intent=heard.intent, slots=heard.slots))
+            room -= len(heard) * heard.understood
+        segments = self._segments(utterances[::-1])
+        return Transcript(
+            tuple(word for segment in segments for word in segment.words),
+            tuple(segment for segment in segments if segment.text),
+            tuple(segment for segment in segments if not segment.text),
+        )
 
     def finish(self, samples: ArrayLike = ()) -> Transcript:
         """End the audio, with a last chunk if there is one, and return the transcript."""
@@ -172,16 +227,25 @@ class Stream:
         logits = self._hearing.feed(samples, last)
         self._heard_sound = self._heard_sound or bool(samples.any())
         self._finished = last
-        self._decoder.feed(logits)
+        recognizer = self._recognizer
+        if self._commands != (commands := (recognizer.phrases, recognizer.strictness)):
+            self._commands = commands
+            self._decoder.change(recognizer._utterance_decoder)
+        self._decoder.feed(logits, self._loudness and self._loudness.feed(samples, len(logits)))
         if last:
             self._decoder.end_segment()
         return logits
 
-    def _transcript(self, segments: list[list[Spelling]]) -> Transcript:
-        if not (self._hearing.frames and self._heard_sound):
-            return Transcript(())
-        timed = tuple(Segment.of(self._timed(words)) for words in segments if words)
-        return Transcript(tuple(word for segment in timed for word in segment.words), timed)
+    def _segments(self, utterances: list[Heard]) -> list[Segment]:
+        segments: list[Segment] = []
+        for heard in utterances if self._hearing.frames and self._heard_sound else []:
+            segment = Segment.of(self._timed(heard))
+            fields = segment.text, segment.start, segment.end, segment.words * heard.understood
+            if heard.intent or (self._recognizer.has_intents and not heard.understood):
+                segments.append(Command(*fields, heard.intent, heard.slots))
+            else:
+                segments.append(Segment(*fields))
+        return segments
 
     def _timed(self, spellings: list[Spelling]) -> tuple[Word, ...]:
         metadata, step = self._metadata, self._metadata.front_end.frame_seconds

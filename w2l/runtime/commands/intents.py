@@ -1,5 +1,6 @@
 """Home Assistant's sentence templates, from a YAML file or from what such a file holds."""
 
+import copy
 import json
 import logging
 import re
@@ -15,7 +16,8 @@ from hassil.parser import ParseError
 from w2l.errors import InputError
 from w2l.files import read_text
 from w2l.runtime.alphabet import Alphabet
-from w2l.runtime.commands.graph import INTENT, Builder, Graph, State
+from w2l.runtime.commands.grammar import Grammar
+from w2l.runtime.commands.graph import INTENT, Builder, State
 from w2l.runtime.commands.templates import Templates, Unusable, at, finished
 
 log = logging.getLogger(__name__)
@@ -25,10 +27,10 @@ MAX_CHARACTERS = 2_000_000
 SHAPE = "intents: {NAME: {data: [{sentences: [TEMPLATE, ...]}]}}"
 
 
-def read_intents(source: IntentSource, alphabet: Alphabet) -> Graph:
+def read_intents(source: IntentSource, alphabet: Alphabet) -> Grammar:
     alphabet.check_spells_letters("the search for commands")
     name = "intents" if isinstance(source, Mapping) else str(source)
-    document = source if isinstance(source, Mapping) else _load(Path(source))
+    document = copy.deepcopy(source) if isinstance(source, Mapping) else _load(Path(source))
     with at(name):
         intents = _parsed(document)
     build, sentences, unusable = Builder(), [], {}
@@ -56,7 +58,7 @@ def read_intents(source: IntentSource, alphabet: Alphabet) -> Graph:
         log.warning("%s. The sentence is left out.", message)
     with at(name):
         start = _skippable(common, intents.skip_words, build.either(sentences))
-    return finished(build, [start], name)
+    return finished(common, [start], name)
 
 
 def _templates(common: Templates, intents: Intents, block: IntentData) -> Templates:
@@ -125,10 +127,14 @@ def _scopes(document: Mapping[str, Any]) -> Iterator[Mapping[str, Any]]:
 def _check_list(name: str, found: Any) -> None:
     if not isinstance(found, Mapping) or not any(map(found.get, ("values", "range", "wildcard"))):
         raise InputError(f"the list {name} has no values; give it `values:` or `range:`")
-    for value in _listed(found, "values"):
-        said = value.get("in") if isinstance(value, Mapping) else value
-        _template(_words(said, f"a value of the list {name}"))
-        _check_value(value.get("out") if isinstance(value, Mapping) else None)
+    for number, value in enumerate(values := _listed(found, "values")):
+        if not isinstance(value, str):
+            entry = dict(value) if isinstance(value, Mapping) else {"in": value}
+            if type(entry.get("in")) is int:  # which hassil would not take
+                entry = {"out": entry["in"]} | entry | {"in": str(entry["in"])}
+            _check_value(entry.get("out"))
+            values[number], value = entry, entry.get("in")
+        _template(_words(value, f"a value of the list {name}"))
     limits = _mapping(found, "range")
     start, stop, step = limits.get("from"), limits.get("to"), limits.get("step", 1)
     are_whole = isinstance(start, int) and isinstance(stop, int) and isinstance(step, int)

@@ -1,24 +1,55 @@
 """A list of phrases, where `(a|b)` is a choice and `[a]` may be left out."""
 
+import itertools
+import logging
 import re
 
 from hassil.expression import Alternative, Expression, Sequence, TextChunk
 
 from w2l.errors import InputError
 from w2l.runtime.alphabet import ENGLISH, Alphabet
-from w2l.runtime.commands.graph import Builder, Graph
+from w2l.runtime.commands.grammar import Grammar
+from w2l.runtime.commands.graph import Builder
 from w2l.runtime.commands.templates import Templates, at, finished
 from w2l.runtime.decoding.lists import Lines, numbered_lines
 
 MAX_LINES = 20_000
+SAFE_LETTERS = 6
 CLOSING = {"(": ")", "[": "]"}
 
-
-def read_phrases(source: Lines, alphabet: Alphabet) -> Graph:
-    return graph_of(numbered_lines(source, "phrase", MAX_LINES), alphabet)
+log = logging.getLogger(__name__)
 
 
-def graph_of(lines: list[tuple[str, str]], alphabet: Alphabet) -> Graph:
+def expand(pattern: str, place: str = "the phrase") -> list[str]:
+    """Every phrase that a pattern allows, if that is at most 20,000.
+
+    >>> expand("turn (on|off) [the] fan")
+    ['turn on the fan', 'turn on fan', 'turn off the fan', 'turn off fan']
+    """
+    graph = _grammar([(place, pattern)], Alphabet(ENGLISH)).graph
+    if len(texts := list(itertools.islice(graph.texts(ENGLISH), MAX_LINES + 1))) > MAX_LINES:
+        raise InputError(f"{place}: over {MAX_LINES:,} phrases; expand a smaller pattern")
+    return texts
+
+
+def read_phrases(source: Lines, alphabet: Alphabet) -> Grammar:
+    return _grammar(numbered_lines(source, "phrase", MAX_LINES), alphabet)
+
+
+def read_wake_word(phrase: str, alphabet: Alphabet) -> Grammar:
+    grammar = _grammar([("the wake word", phrase)], alphabet)
+    texts = itertools.islice(grammar.graph.texts(alphabet.characters), MAX_LINES)
+    shortest = min(texts, key=lambda text: len(text.replace(" ", "")))
+    if len(shortest.replace(" ", "")) < SAFE_LETTERS:
+        log.warning(
+            "the wake word %r is too short to be safe: other speech will set it off, and it will "
+            "be missed more often; use %d letters or more, such as 'hey %s'",
+            *(shortest, SAFE_LETTERS, shortest),
+        )
+    return grammar
+
+
+def _grammar(lines: list[tuple[str, str]], alphabet: Alphabet) -> Grammar:
     """`lines` has each phrase after its place, for messages."""
     alphabet.check_spells_letters("the search for commands")
     build, sentences = Builder(), []
@@ -27,7 +58,7 @@ def graph_of(lines: list[tuple[str, str]], alphabet: Alphabet) -> Graph:
     for place, line in lines:
         with at(place):
             sentences.append(build.space(templates.spell(_parsed(line), build.end())))
-    return finished(build, sentences, lines[0][0].rsplit(":", 1)[0])
+    return finished(templates, sentences, lines[0][0].rsplit(":", 1)[0])
 
 
 def _parsed(line: str) -> Expression:

@@ -15,7 +15,8 @@ from unicode_rbnf import RbnfEngine
 
 from w2l.errors import InputError
 from w2l.runtime.alphabet import Alphabet
-from w2l.runtime.commands.graph import Builder, Graph, State
+from w2l.runtime.commands.grammar import Grammar
+from w2l.runtime.commands.graph import Builder, State
 
 MAX_VALUES = 20_000  # of one range, or of one value that is a template
 MAX_PERMUTED = 10
@@ -155,14 +156,14 @@ def at(place: str) -> Iterator[None]:
         raise type(error)(f"{place}: {error}") from None
 
 
-def finished(build: Builder, sentences: list[State], place: str) -> Graph:
+def finished(templates: Templates, sentences: list[State], place: str) -> Grammar:
     with at(place):
-        graph = build.graph(build.either(sentences))
+        graph = templates.build.graph(templates.build.either(sentences))
         if not graph.arcs:
             raise InputError("there is nothing to listen for; write it in letters")
         if graph.longest() > MAX_LETTERS:
             raise InputError(f"a sentence has over {MAX_LETTERS} letters; shorten it")
-    return graph
+    return Grammar(graph, templates.alphabet)
 
 
 @functools.lru_cache(4096)

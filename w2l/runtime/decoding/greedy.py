@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -31,6 +31,26 @@ class Spelling:
         word = "".join(letter.character for letter in letters)
         mean = sum(letter.log_probability for letter in letters) / len(letters)
         return cls(word, letters[0].frame, letters[-1].frame, math.exp(mean))
+
+
+class Heard(list[Spelling]):
+    """The words of one utterance. Speech that was no command is one word with no letters."""
+
+    def __init__(
+        self,
+        words: Sequence[Spelling],
+        decided: int = 0,
+        intent: str | None = None,
+        slots: dict[str, Any] | None = None,
+        next_frame: int = 0,
+    ) -> None:
+        super().__init__(words)
+        self.decided, self.next_frame = decided, next_frame  # when it was known; what follows it
+        self.intent, self.slots = intent, slots or {}
+
+    @property
+    def understood(self) -> bool:
+        return bool(self[0].word)
 
 
 class Decoder(Protocol):

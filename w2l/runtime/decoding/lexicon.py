@@ -50,7 +50,9 @@ def read_word_list(source: Lines, alphabet: Alphabet) -> list[str]:
     return words
 
 
-def load_lexicon(alphabet: Alphabet, words: Lines | None, lm: str | Path | None) -> Lexicon:
+def load_lexicon(
+    alphabet: Alphabet, words: Lines | None, lm: str | Path | None, added: Lines | None = None
+) -> Lexicon:
     alphabet.check_spells_letters("the search through a word list or a language model")
     listed = None if words is None else read_word_list(words, alphabet)
     if lm is None:

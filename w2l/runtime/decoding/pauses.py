@@ -6,7 +6,7 @@ import numpy as np
 
 from w2l.runtime.alphabet import Alphabet
 from w2l.runtime.audio.features import Frames
-from w2l.runtime.decoding.greedy import Decoder, Spelling
+from w2l.runtime.decoding.greedy import Decoder, Heard, Spelling
 from w2l.runtime.settings import Pauses
 
 # A frame is speech if some letter's logit is above the blank's and the space's, less this.
@@ -25,9 +25,14 @@ class Segmenter:
     """Gives each stretch of speech to a new decoder, and keeps silence from all of them."""
 
     def __init__(
-        self, alphabet: Alphabet, make: Callable[[], Decoder], pauses: Pauses, frame_seconds: float
+        self,
+        alphabet: Alphabet,
+        make: Callable[[], Decoder],
+        pauses: Pauses,
+        frame_seconds: float,
+        first_frame: int = 0,
     ) -> None:
-        self.ended: list[list[Spelling]] = []  # segments that nobody has taken yet
+        self.ended: list[Heard] = []  # segments that nobody has taken yet
         self._make, self._break = make, word_break(alphabet)
         self._space, self._blank = alphabet.space, alphabet.blank
         self._handicap = np.zeros(alphabet.classes, np.float32)
@@ -36,11 +41,16 @@ class Segmenter:
             max(int((seconds or 0) / frame_seconds + 0.5), 1)
             for seconds in (pauses.word, pauses.segment, pauses.longest)
         )
-        self._frame = self._quiet = self._opened = 0
-        self._given = -1  # the latest frame that any decoder has had
+        self._frame, self._quiet, self._opened = first_frame, 0, 0
+        self._given = first_frame - 1  # the latest frame that any decoder has had
         self._recent = self._break[:0]  # the last LEAD_IN frames
         self._decoder: Decoder | None = None
         self._numbers: list[int] = []  # of the frames that the open segment has been given
+
+    @property
+    def opened(self) -> int | None:
+        """The frame at which the utterance began, if one is under way."""
+        return None if self._decoder is None else self._opened
 
     def feed(self, logits: Frames) -> None:
         leaders = (logits - self._handicap).argmax(axis=1)
@@ -88,7 +98,7 @@ class Segmenter:
 
     def end_segment(self) -> None:
         if words := self.open_words(final=True):
-            self.ended.append(words)
+            self.ended.append(Heard(words))
         self._decoder, self._numbers = None, []
 
     def words(self, final: bool = False) -> list[Spelling]:

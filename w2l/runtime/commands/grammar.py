@@ -1,0 +1,87 @@
+"""A graph with the weights that the search needs, and its form as bytes for the C library."""
+
+import functools
+import math
+import zlib
+from dataclasses import dataclass
+
+import numpy as np
+
+from w2l.runtime.alphabet import ENGLISH, Alphabet
+from w2l.runtime.commands.graph import Graph, Marks
+
+# Scores are whole tenths of a natural logarithm, so that C finds the very same path.
+BONUS = 30  # for each letter. Without it the shortest sentence wins, and "iced mocha" loses a word
+PER_CHOICE = 10  # times the logarithm of the number of ways on: many choices fit any sound better
+PER_RARITY = 8  # times the logarithm of how rare the letter is: the model is slow to give an x
+ENGLISH_PERCENT = dict(
+    zip(
+        "etaonihsrdlumcwfgypbvk'xjqz",
+        (12.6, 9.1, 8, 7.6, 6.9, 6.8, 6.5, 6.2, 5.7, 4.4, 4.1, 2.9, 2.6, 2.4, 2.4, 2.2, 2, 2, 1.7)
+        + (1.5, 1, 0.8, 0.3, 0.15, 0.13, 0.1, 0.07),
+        strict=True,
+    )
+)
+USUAL_PERCENT = 5.3
+MARK, FORMAT_VERSION = int.from_bytes(b"w2lG", "little"), 1
+
+
+@dataclass(frozen=True, eq=False)
+class Grammar:
+    graph: Graph
+    alphabet: Alphabet
+
+    @functools.cached_property
+    def bonuses(self) -> list[int]:
+        """What a path gains by taking each arc."""
+        graph, letters = self.graph, self.alphabet.characters
+        percent = ENGLISH_PERCENT if set(letters) <= set(ENGLISH) else {}
+        rarity = [math.log(USUAL_PERCENT / percent.get(c, USUAL_PERCENT)) for c in letters]
+        return [
+            round(
+                BONUS
+                - PER_CHOICE * math.log(len(graph.leaving(state)) + (end is not None))
+                + PER_RARITY * rarity[graph.arcs[arc].letter]
+            )
+            for state, end in enumerate(graph.ends)
+            for arc in graph.leaving(state)
+        ]
+
+    @functools.cached_property
+    def leniency(self) -> int:
+        """How much worse one word may sound. The more sentences a grammar has, the likelier it is
+        to hold what was said, and the less a poor word means that something else was."""
+        graph, counts = self.graph, [0.0] * len(self.graph.ends)
+        for state in reversed(range(len(counts))):
+            further = sum(counts[graph.arcs[arc].target] for arc in graph.leaving(state))
+            counts[state] = min(further + (graph.ends[state] is not None), 1e30)
+        return round(min(4.5 * math.log(counts[0]), 80))
+
+    def to_bytes(self) -> bytes:
+        """Little-endian 32-bit integers. docs/porting.md has the layout."""
+        graph, text = self.graph, bytearray()
+        marks: list[int] = [-1]
+
+        @functools.cache
+        def string(value: str) -> int:
+            text.extend(value.encode() + b"\0")
+            return len(text) - len(value.encode()) - 1
+
+        @functools.cache
+        def listed(some: Marks | None) -> int:
+            if not some:
+                return -1 if some is None else 0
+            marks.extend([*(string(part) for mark in some for part in mark), -1])
+            return len(marks) - 2 * len(some) - 1
+
+        string(self.alphabet.characters)
+        ends = [listed(end) for end in graph.ends]
+        arcs = [
+            (arc.letter, arc.starts_word, bonus, listed(arc.marks), arc.target)
+            for arc, bonus in zip(graph.arcs, self.bonuses, strict=True)
+        ]
+        text += bytes(-len(text) % 4)
+        sizes = [len(ends), len(arcs), len(marks), len(text), graph.longest(), self.leniency]
+        parts = [[MARK, FORMAT_VERSION, *sizes], graph.first_arcs, ends, np.ravel(arcs), marks]
+        content = np.concatenate(parts).astype("<i4").tobytes() + text
+        return content + zlib.crc32(content).to_bytes(4, "little")
