@@ -6,7 +6,8 @@ if(CMAKE_C_COMPILER_ID MATCHES "GNU|Clang")
   add_compile_options(-Wall -Wextra -Werror)
 endif()
 
-set(sources src/w2l.c src/front_end.c src/decoder.c)
+set(sources src/w2l.c src/front_end.c src/decoder.c src/grammar.c src/search.c src/judge.c
+  src/listener.c)
 add_library(w2l ${sources})
 add_library(w2l::w2l ALIAS w2l)
 target_include_directories(w2l PUBLIC include)

@@ -93,3 +93,16 @@ def read_lines(path: Path, longest: int = MAX_LINE_LENGTH) -> Iterator[str]:
     except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
         cause = getattr(error, "strerror", None) or error
         raise InputError(f"{path}: cannot be read ({cause}); check the path") from error
+
+
+@contextlib.contextmanager
+def silenced_stderr() -> Iterator[int]:
+    """For libraries that write straight to descriptor 2. Yields a copy of the real one."""
+    real = os.dup(2)
+    try:
+        with open(os.devnull, "w") as nothing:
+            os.dup2(nothing.fileno(), 2)
+        yield real
+    finally:
+        os.dup2(real, 2)
+        os.close(real)

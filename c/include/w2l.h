@@ -1,6 +1,6 @@
 /* w2l on a device: samples in, text out. C99, with no allocation and no global state.
  *
- * The library is the front end, the streaming state, greedy decoding and the pause rule.
+ * The library is the front end, the streaming state, greedy decoding and the search for commands.
  * The network runs wherever you like, behind one callback. See docs/porting.md. */
 #ifndef W2L_H
 #define W2L_H
@@ -57,12 +57,31 @@ typedef struct {
     double start, end;     /* seconds */
 } w2l_word;
 
+typedef struct {
+    const char *name, *value; /* a number's value is its digits */
+    const char *json;         /* the value again, which tells "20" from 20 */
+} w2l_slot;
+
 /* An utterance. It lives in the recogniser, and is good until the next call. */
 typedef struct {
     const char *text;
     const w2l_word *words;
     int word_count;
+    const char *intent; /* NULL unless it comes from a grammar of intents */
+    const w2l_slot *slots;
+    int slot_count;
 } w2l_text;
+
+/* Commands or a wake word. It points into the bytes that it was read from. */
+typedef struct {
+    const int32_t *first_arcs, *ends, *arcs, *marks;
+    const char *text;
+    int longest, leniency;
+} w2l_grammar;
+
+/* Takes what `w2l grammar` wrote, aligned to 4 bytes. Returns NULL, or what is wrong with it. */
+const char *w2l_read_grammar(const void *bytes, size_t size, const w2l_model *model,
+                             w2l_grammar *grammar);
 
 /* Runs the network on `frames` frames. Tensor 0 is the features and the logits, and the others are
  * state. With state, `frames` is chunk_frames in all calls but the last, and there is always room
@@ -75,6 +94,12 @@ typedef struct {
     void *user;
     float word_pause, segment_pause, longest_segment; /* seconds; 0 takes w2l's own */
     int max_bytes; /* an utterance whose text would be longer ends early; 0 takes 256 */
+
+    /* With `commands`, each utterance is one of them. With `wake` alone, it is the wake word. With
+     * both, only a command that follows the wake word counts. Both must outlive the recogniser. */
+    const w2l_grammar *commands, *wake;
+    float strictness; /* up to 1; 0 takes 0.5 */
+    void (*on_not_understood)(void *user, double start, double end); /* speech, but no command */
 } w2l_options;
 
 typedef struct w2l w2l;

@@ -12,7 +12,8 @@
 #include "wav.h"
 
 #define USAGE                                                                                      \
-    "usage: w2l-c [--json] MODEL.tflite AUDIO.wav...   (- reads 16-bit PCM from standard input)"
+    "usage: w2l-c [--json] [--grammar FILE] [--wake FILE] [--strictness X] MODEL.tflite "          \
+    "AUDIO.wav...   (- reads 16-bit PCM from standard input; `w2l grammar` writes each FILE)"
 /* Output frames for each call of the network. More are quicker, and fewer answer sooner. */
 enum { LIVE_CHUNK = 2, FILE_CHUNK = 256 };
 
@@ -22,6 +23,8 @@ typedef struct {
     FILE *messages;
     const char *audio;
     int json, fixed_chunk;
+    w2l_grammar commands, wake;
+    w2l_options options;
 } program;
 
 static volatile sig_atomic_t stopped;
@@ -48,21 +51,42 @@ static void print_string(const char *text, size_t bytes) {
     putchar('"');
 }
 
+static void print_start(const program *p, const char *text, double start, double end) {
+    printf("{\"audio\": "), print_string(p->audio, strlen(p->audio));
+    printf(", \"text\": "), print_string(text, strlen(text));
+    printf(", \"start\": %.3f, \"end\": %.3f, \"words\": [", start, end);
+}
+
+static void print_intent(const w2l_text *final) {
+    printf(", \"intent\": "), print_string(final->intent, strlen(final->intent));
+    printf(", \"slots\": {");
+    for (int i = 0; i < final->slot_count; i++) {
+        fputs(i ? ", " : "", stdout);
+        print_string(final->slots[i].name, strlen(final->slots[i].name));
+        printf(": %s", final->slots[i].json);
+    }
+    putchar('}');
+}
+
 static void print_final(void *user, const w2l_text *final) {
     program *p = user;
     if (isatty(fileno(p->messages))) fputs("\r\x1b[K", p->messages);
     if (p->json) {
-        printf("{\"audio\": "), print_string(p->audio, strlen(p->audio));
-        printf(", \"text\": "), print_string(final->text, strlen(final->text));
-        printf(", \"start\": %.3f, \"end\": %.3f, \"words\": [", final->words[0].start,
-               final->words[final->word_count - 1].end);
+        print_start(p, final->text, final->words[0].start, final->words[final->word_count - 1].end);
         for (const w2l_word *word = final->words; word < final->words + final->word_count; word++) {
             printf("%s{\"word\": ", word == final->words ? "" : ", ");
             print_string(final->text + word->first_byte, (size_t)word->bytes);
             printf(", \"start\": %.3f, \"end\": %.3f}", word->start, word->end);
         }
+        putchar(']');
+        if (final->intent) print_intent(final);
     }
-    puts(p->json ? "]}" : final->text);
+    puts(p->json ? "}" : final->text);
+    fflush(stdout);
+}
+
+static void print_not_understood(void *user, double start, double end) {
+    print_start(user, "", start, end), puts("]}");
     fflush(stdout);
 }
 
@@ -81,11 +105,9 @@ static const char *transcribe(program *p, FILE *file) {
     }
     m->chunk_frames =
         p->fixed_chunk ? p->fixed_chunk : m->stride * (live ? LIVE_CHUNK : FILE_CHUNK);
-    w2l_options options = {
-        .network = run_network, .on_final = print_final, .user = p, .max_bytes = 16384};
-    size_t size = w2l_memory_needed(m, &options), count = 1;
+    size_t size = w2l_memory_needed(m, &p->options), count = 1;
     void *memory = malloc(size);
-    w2l *recognizer = w2l_start(m, &options, memory, size);
+    w2l *recognizer = w2l_start(m, &p->options, memory, size);
     if (!recognizer) return "out of memory";
     while (count && !fault && !failed) {
         int16_t samples[2048];
@@ -99,21 +121,38 @@ static const char *transcribe(program *p, FILE *file) {
             fprintf(p->messages, "\r\x1b[K%s", partial.text + shown);
         }
     }
-    failed = failed || w2l_finish(recognizer);
+    if (!failed && !(fault && wav.left < 0)) failed = w2l_finish(recognizer);
     free(memory);
     return failed    ? "LiteRT cannot run the model, so that is damaged; copy it again"
            : stopped ? NULL
                      : fault;
 }
 
-static const char *load(program *p, const char *path) {
+/* An empty file or a folder gives no bytes, which its reader then names. */
+static const char *map(const char *path, const uint8_t **content, size_t *size) {
     struct stat status;
     int file = open(path, O_RDONLY);
     if (file < 0 || fstat(file, &status)) return "it cannot be opened; check the path";
-    size_t size = (size_t)status.st_size;
-    const uint8_t *content = mmap(NULL, size, PROT_READ, MAP_PRIVATE, file, 0);
+    *content = mmap(NULL, *size = (size_t)status.st_size, PROT_READ, MAP_PRIVATE, file, 0);
     close(file);
-    if (content == MAP_FAILED) return "not a TFLite model; pass a .tflite file from w2l export";
+    if (*content == MAP_FAILED) *content = NULL, *size = 0;
+    return NULL;
+}
+
+static const char *load_grammar(program *p, const char *path, w2l_grammar *grammar) {
+    const uint8_t *content;
+    size_t size;
+    if (map(path, &content, &size))
+        return "it cannot be opened; pass a file that `w2l grammar` wrote";
+    return w2l_read_grammar(content, size, &p->tables.model, grammar);
+}
+
+static const char *load(program *p, const char *path) {
+    const uint8_t *content;
+    size_t size;
+    const char *unopened = map(path, &content, &size);
+    if (unopened) return unopened;
+    if (!size) return "not a TFLite model; pass a .tflite file from w2l export";
     const char *fault = w2l_read_metadata(content, size, &p->tables);
     p->fixed_chunk = p->tables.model.chunk_frames;
     return fault ? fault : w2l_litert_open(&p->net, content, size, &p->tables);
@@ -126,20 +165,35 @@ static int report(program *p, const char *name, const char *fault) {
 
 int main(int argc, char **argv) {
     static program p;
-    int count = 0;
+    const char *commands = NULL, *wake = NULL;
+    int count = 0, misused = 0;
+    p.options = (w2l_options){
+        .network = run_network, .on_final = print_final, .user = &p, .max_bytes = 16384};
     for (int i = 1; i < argc; i++) {
-        if (!strcmp(argv[i], "--help")) return puts(USAGE) < 0;
-        if (!strcmp(argv[i], "--json")) p.json = 1;
-        else argv[count++] = argv[i];
+        char *flag = argv[i], *rest;
+        if (!strcmp(flag, "--help") || !strcmp(flag, "-h")) return puts(USAGE) < 0;
+        if (!strcmp(flag, "--json")) p.json = 1, p.options.on_not_understood = print_not_understood;
+        else if (flag[0] != '-' || !flag[1]) argv[count++] = flag;
+        else if (++i == argc) misused = 1;
+        else if (!strcmp(flag, "--grammar")) commands = argv[i], p.options.commands = &p.commands;
+        else if (!strcmp(flag, "--wake")) wake = argv[i], p.options.wake = &p.wake;
+        else if (!strcmp(flag, "--strictness")) {
+            float value = strtof(argv[i], &rest);
+            misused |= *rest || rest == argv[i] || !(value >= 0 && value <= 1);
+            p.options.strictness = value + 1e-9f; /* 0 would take the default */
+        } else misused = 1;
     }
-    if (count < 2) return fputs("error: " USAGE "\n", stderr), 2;
+    if (count < 2 || misused) return fputs("error: " USAGE "\n", stderr), 2;
 
     /* LiteRT logs straight to descriptor 2, so our own messages get a copy of it. */
     p.messages = fdopen(dup(STDERR_FILENO), "w");
     if (!p.messages || (!getenv("W2L_VERBOSE") && !freopen("/dev/null", "w", stderr))) return 1;
     setvbuf(p.messages, NULL, _IONBF, 0);
 
-    int unloaded = report(&p, argv[0], load(&p, argv[0])), status = unloaded;
+    int unloaded = report(&p, argv[0], load(&p, argv[0])) ||
+                   (commands && report(&p, commands, load_grammar(&p, commands, &p.commands))) ||
+                   (wake && report(&p, wake, load_grammar(&p, wake, &p.wake)));
+    int status = unloaded;
     for (int i = 1; i < count && !unloaded; i++) {
         int live = !strcmp(argv[i], "-");
         FILE *file = live ? stdin : fopen(argv[i], "rb");

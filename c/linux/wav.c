@@ -1,5 +1,6 @@
 #include "wav.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #define CONVERT "convert it with: ffmpeg -i INPUT -ar 16000 -ac 1 output.wav"
@@ -25,7 +26,7 @@ const char *w2l_wav_open(w2l_wav *wav, FILE *file, int raw_rate) {
     *wav = (w2l_wav){.file = file, .sample_rate = raw_rate, .channels = 1, .left = -1};
     wav->held_bytes = fread(wav->held, 1, 4, file);
     if (!wav->held_bytes) return "it is empty or cannot be read; record or copy it again";
-    if (memcmp(wav->held, "RIFF", 4))
+    if ((wav->unchecked = memcmp(wav->held, "RIFF", 4)))
         return raw_rate && !is_another_format(wav->held) ? NULL : "not a WAV file; " CONVERT;
     wav->held_bytes = 0;
     if (fread(header, 1, 8, file) < 8) return TRUNCATED;
@@ -61,6 +62,21 @@ static const char *check_ending(w2l_wav *wav) {
     return is_tag ? NULL : "it holds more than its header says; " CONVERT;
 }
 
+/* The test of check_16_bit in w2l/runtime/audio/pcm.py. No samples mean the end. */
+static int is_16_bit(w2l_wav *w, const int16_t *samples, size_t count) {
+    for (size_t i = 0; i < count; i++, w->seen++) {
+        int step = w->seen ? abs(samples[i] - w->previous) : 0;
+        w->moves += step > 0, w->strides += step > 11000, w->leaps += step > 28000;
+        w->even_sound |= w->seen % 2 == 0 && samples[i], w->previous = samples[i];
+    }
+    if (count && w->seen < 12000) return 1;
+    w->unchecked = w->moves <= 500;
+    if (!w->unchecked)
+        return 100 * w->leaps <= 3 * w->moves && 2 * w->strides <= w->moves && w->even_sound;
+    w->seen %= 2, w->moves = w->leaps = w->strides = 0;
+    return 1;
+}
+
 const char *w2l_wav_read(w2l_wav *wav, int16_t *samples, size_t *count) {
     uint8_t bytes[4096];
     size_t frame = 2 * (size_t)wav->channels, held = wav->held_bytes;
@@ -78,6 +94,8 @@ const char *w2l_wav_read(w2l_wav *wav, int16_t *samples, size_t *count) {
             sum += (int16_t)(bytes[at] | bytes[at + 1] << 8);
         samples[i] = (int16_t)(sum / wav->channels);
     }
+    if (wav->unchecked && !is_16_bit(wav, samples, *count))
+        return "it does not look like 16-bit PCM; send that, as `ffmpeg -f s16le` does";
     if (wav->left < 0) return NULL;
     wav->left -= (int64_t)got;
     return got < wanted ? TRUNCATED : got ? NULL : check_ending(wav);

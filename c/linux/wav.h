@@ -11,6 +11,8 @@ typedef struct {
     int64_t left;    /* bytes of samples still to come, or -1 if only the end of the file can say */
     uint8_t held[4]; /* the start of raw input, which was read to look for a header */
     size_t held_bytes;
+    int unchecked; /* raw input, until its first sound has shown that it is 16-bit */
+    int seen, previous, moves, leaps, strides, even_sound;
 } w2l_wav;
 
 /* `raw_rate` is that of input with no header, or 0 to refuse such input. */

@@ -1,13 +1,14 @@
 /* Samples to windows, frames to chunks, and the network's state from one chunk to the next. */
 #include <string.h>
 
-#include "parts.h"
+#include "commands.h"
 
 struct w2l {
     const w2l_model *model;
     w2l_options options;
     w2l_front_end front_end;
     w2l_decoder decoder;
+    w2l_listener *listener; /* NULL for greedy decoding */
     int16_t *window;
     int samples; /* in the window */
     int frames;  /* in inputs[0], of which the first `context` have been decoded already */
@@ -26,6 +27,11 @@ static void lay_out(w2l *r, const w2l_model *m, const w2l_options *options, w2l_
     *r = (w2l){.model = m, .options = *options};
     w2l_front_end_start(&r->front_end, m, arena);
     w2l_decoder_start(&r->decoder, m, &r->options, arena);
+    if (options->commands || options->wake) {
+        w2l_listener counted;
+        r->listener = w2l_take(arena, sizeof counted);
+        w2l_listener_start(arena->base ? r->listener : &counted, &r->decoder, arena);
+    }
     r->window = w2l_take(arena, (size_t)m->window_length * sizeof(int16_t));
     r->inputs = w2l_take(arena, ((size_t)m->state_count + 1) * sizeof(uint8_t *));
     r->outputs = w2l_take(arena, ((size_t)m->state_count + 1) * sizeof(uint8_t *));
@@ -63,8 +69,10 @@ static int run_chunk(w2l *r) {
      */
     int status = r->options.network(r->options.user, end * m->stride, r->inputs, r->outputs);
     r->decoder.heard = r->heard_sound ? (double)r->total_frames * m->hop / m->sample_rate : 0;
-    for (int t = first; !status && t < end; t++)
-        w2l_decoder_frame(&r->decoder, r->outputs[0] + t * m->classes);
+    for (int t = first; !status && t < end; t++) {
+        if (r->listener) w2l_listener_frame(r->listener, r->outputs[0] + t * m->classes);
+        else w2l_decoder_frame(&r->decoder, r->outputs[0] + t * m->classes);
+    }
     for (int i = 1; i <= m->state_count; i++) {
         uint8_t *next = r->outputs[i];
         r->outputs[i] = r->inputs[i], r->inputs[i] = next;
@@ -87,6 +95,7 @@ int w2l_feed(w2l *r, const int16_t *samples, size_t count) {
     while (count && !status) {
         size_t room = (size_t)(m->window_length - r->samples), taken = count < room ? count : room;
         for (size_t i = 0; i < taken && !r->heard_sound; i++) r->heard_sound = samples[i] != 0;
+        if (r->listener) w2l_listener_samples(r->listener, samples, taken);
         memcpy(r->window + r->samples, samples, taken * sizeof(int16_t));
         r->samples += (int)taken, samples += taken, count -= taken;
         if (r->samples < m->window_length) break;
@@ -107,6 +116,7 @@ int w2l_finish(w2l *r) {
         status = run_if_full(r);
     }
     if (!status && r->frames > r->context) status = run_chunk(r);
+    if (r->listener) w2l_listener_end(r->listener);
     w2l_decoder_end(&r->decoder);
     return status;
 }

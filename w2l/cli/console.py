@@ -11,6 +11,7 @@ import warnings
 from collections.abc import Callable, Iterator
 
 from w2l.errors import InputError
+from w2l.files import silenced_stderr
 
 VERBOSE = "W2L_VERBOSE"
 
@@ -48,17 +49,15 @@ def _quiet_libraries() -> Iterator[None]:
         yield
         return
     with (
-        os.fdopen(os.dup(2), "w", buffering=1, errors="backslashreplace") as real,
-        open(os.devnull, "w") as nothing,
+        silenced_stderr() as descriptor,
+        open(descriptor, "w", buffering=1, errors="backslashreplace", closefd=False) as real,
         contextlib.redirect_stderr(real),
         warnings.catch_warnings(action="ignore"),
     ):
         faulthandler.enable(real)  # a native crash must still say something
-        os.dup2(nothing.fileno(), 2)
         try:
             yield
         finally:
-            os.dup2(real.fileno(), 2)
             faulthandler.disable()
 
 

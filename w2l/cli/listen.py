@@ -24,7 +24,8 @@ def run(options: Namespace) -> int:
     load = recognizer.set_intents if options.intents else recognizer.set_phrases
     name = options.intents or options.phrases
     command_file = _CommandFile(Path(name), load) if name else None
-    with standard_input(options.rate) if options.source else _microphone(options) as audio:
+    source = standard_input(options.rate, live=True) if options.source else _microphone(options)
+    with source as audio:
         stream = recognizer.stream(audio.sample_rate)
 
         def print_finals() -> None:

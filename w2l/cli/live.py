@@ -28,7 +28,7 @@ def on_stop(action: Callable[[], None]) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def standard_input(sample_rate: int) -> Iterator[AudioFile | PcmReader]:
+def standard_input(sample_rate: int, live: bool = False) -> Iterator[AudioFile | PcmReader]:
     if sys.stdin.isatty():
         raise InputError("- reads audio from a pipe; try: arecord -f S16_LE -r 16000 | w2l ...")
 
@@ -40,7 +40,7 @@ def standard_input(sample_rate: int) -> Iterator[AudioFile | PcmReader]:
         with open(os.devnull, "rb") as nothing:
             os.dup2(nothing.fileno(), sys.stdin.fileno())
 
-    with on_stop(end_input), open_pipe(sys.stdin.buffer, sample_rate) as audio:
+    with on_stop(end_input), open_pipe(sys.stdin.buffer, sample_rate, live) as audio:
         opened.append(audio)
         yield audio
 

@@ -1,6 +1,7 @@
 """Build an n-gram language model from sentences: modified Kneser-Ney smoothing, then pruning."""
 
 import functools
+import re
 from array import array
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -16,6 +17,9 @@ Indices = NDArray[np.int64]
 
 MARKERS = [UNKNOWN, START, END]
 UNKNOWN_ID, START_ID, END_ID = range(3)
+# In text that was prepared for another toolkit. Sphinx puts a clip's name after the sentence.
+SENTENCE_MARK = re.compile(r"<s>|</s>(?:\s*\(\S+\)\s*$)?", re.IGNORECASE)
+NOISE_MARK = re.compile(r"\[[\w-]+\]|</?[\w-]+>|\+\+[\w-]+\+\+")
 FALLBACK_DISCOUNTS = (0.5, 1.0, 1.5)  # where there is too little text to estimate them
 
 
@@ -76,12 +80,13 @@ def _as_numbers(sentences: Iterable[str], max_words: int) -> tuple[list[str], In
 
     @functools.cache
     def numbers(token: str) -> list[int]:
-        if token.lower() in MARKERS:  # text that was prepared for another toolkit
-            return [UNKNOWN_ID] if token.lower() == UNKNOWN else []
+        if token.lower() == UNKNOWN:
+            return [UNKNOWN_ID]
         return [ids.setdefault(word, len(ids)) for word in normalise(token).split()]
 
     stream = array("q")
-    for sentence in sentences:
+    for sentence in (part for line in sentences for part in SENTENCE_MARK.split(line)):
+        sentence = NOISE_MARK.sub(lambda m: f" {m[0]} " if m[0].lower() == UNKNOWN else " ", sentence)
         if words := [number for token in sentence.split() for number in numbers(token)]:
             stream.extend([START_ID, *words, END_ID])
     if len(ids) == len(MARKERS):

@@ -125,11 +125,11 @@ def _header_promises_more(decoder: Decoder, head: bytes) -> bool:
     if count := re.match(rb"NIST_1A.*?sample_count -i (\d+)", head, re.DOTALL):
         return bool(int(count[1]) > decoder.frames)
     notes = re.findall(r"(\w[\w ]*?) *: (\d+) \(should be (\d+)\)", decoder.extra_info)
-    slack = {"data": 1, "SSND": 1, "Data Size": 1, "riff": 8, "Riff size": 8, "RIFF": 4096}
+    slack = {"data": 1, "SSND": 1, "Data Size": 1, "riff": 8, "Riff size": 8}
     short = (
         int(found) + slack[k] < int(said) < UNKNOWN_SIZE for k, said, found in notes if k in slack
     )
-    return any(short) or "truncated" in decoder.extra_info
+    return any(short) or (decoder.format != "WAV" and "truncated" in decoder.extra_info)
 
 
 def _unread(decoder: Decoder, file: IO[bytes]) -> bytes:

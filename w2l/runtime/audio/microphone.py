@@ -26,6 +26,11 @@ class Microphone:
             raise InputError("the microphone needs sounddevice; pip install sounddevice") from None
         except OSError:
             raise InputError("the microphone needs PortAudio; apt install libportaudio2") from None
+        except Exception as error:  # its PortAudioError, which has no name until it is imported
+            cause = str(error).splitlines()[0]
+            raise InputError(
+                f"PortAudio cannot start ({cause}); check the sound system, or pipe audio to -"
+            ) from None
         device = int(device) if str(device).isdecimal() else device  # type: ignore[arg-type]
         self._blocks: queue.Queue[Samples] = queue.Queue(round(BACKLOG_SECONDS / BLOCK_SECONDS))
         self._stopped = self._lost = False

@@ -59,6 +59,16 @@ def to_mono_float(samples: ArrayLike) -> Samples:
     return np.ascontiguousarray(array, np.float32)
 
 
+def from_file(block: NDArray[np.float32]) -> Samples:
+    """As `to_mono_float`, with advice that suits a file."""
+    if LOUDEST <= (peak := np.abs(block).max(initial=0)) < np.inf:
+        raise InputError(
+            f"float samples have a full scale of 1, and these reach {peak:,.0f}; convert it with: "
+            f"ffmpeg -i INPUT -af volume=1/{2**15 if peak <= 2**15 else 2**31} output.wav"
+        )
+    return to_mono_float(block)
+
+
 def _mixed(channels: NDArray[np.floating]) -> NDArray[np.floating]:
     """The mean, unless the channels cancel, as they do when one was wired the wrong way round."""
     mean = channels.mean(axis=1)
@@ -111,7 +121,7 @@ class AudioFile:
                     break
                 if self._channel is not None:
                     block = block[:, self._channel]
-                yield to_mono_float(block[max(start - position, 0) :])
+                yield from_file(block[max(start - position, 0) :])
                 position += len(block)
             if position < end and decoder.seekable() and decoder.length_is_exact:
                 raise InputError(containers.TRUNCATED)

@@ -1,6 +1,7 @@
 """A graph with the weights that the search needs, and its form as bytes for the C library."""
 
 import functools
+import json
 import math
 import zlib
 from dataclasses import dataclass
@@ -71,8 +72,11 @@ class Grammar:
         def listed(some: Marks | None) -> int:
             if not some:
                 return -1 if some is None else 0
-            marks.extend([*(string(part) for mark in some for part in mark), -1])
-            return len(marks) - 2 * len(some) - 1
+            for name, value in some:
+                plain = json.loads(value) if value.startswith('"') else value
+                marks.extend(map(string, (name, plain, value)))
+            marks.append(-1)
+            return len(marks) - 3 * len(some) - 1
 
         string(self.alphabet.characters)
         ends = [listed(end) for end in graph.ends]

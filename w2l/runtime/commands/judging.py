@@ -12,6 +12,7 @@ from w2l.runtime.commands.grammar import BONUS
 
 NEAR_SECONDS, FAR_BEFORE_SECONDS, FAR_AFTER_SECONDS = 0.36, 1.0, 0.78
 BOUNDARY_SECONDS = 0.24  # a silence this long parts two words as a space does
+MURMUR_SECONDS, MURMUR_COST = 1.5, 25  # a frame murmurs if some letter costs no more than this
 SHORT = 5  # letters. A command this short also needs a long silence after it
 USUAL_COST = 20  # of a letter. Only what costs more counts against its word
 
@@ -22,6 +23,7 @@ class Side:
 
     blanks: Sequence[int]  # what it costs to say that a frame has no letter
     spaces: Sequence[int]
+    letters: Sequence[int]  # what its likeliest letter costs
 
     def boundary(self, frames: int) -> tuple[int, int]:
         """What it costs to say that a word ends here, and after how many frames."""
@@ -34,13 +36,20 @@ class Side:
 class Evidence:
     costs: Sequence[int]  # of each letter, with the frames up to the next one
     bonus: int  # of all its arcs
-    clarity: int  # how clearly there is speech in its frames: any text is cheap in a murmur
+    clarity: int  # how clearly there is speech in its frames
     before: Side
     after: Side
     step: float  # seconds from frame to frame
 
     def frames(self, seconds: float) -> int:
         return int(seconds / self.step + 0.5)
+
+    @property
+    def murmur(self) -> float:
+        """The share of the frames before it in which there may be speech. In a crowd it is near 1,
+        and the model is so unsure that almost any text comes cheap."""
+        frames = self.frames(MURMUR_SECONDS)
+        return sum(cost <= MURMUR_COST for cost in self.before.letters[:frames]) / frames
 
 
 def is_command(found: Evidence, leniency: int, strictness: float, woken: bool) -> bool:
@@ -58,7 +67,8 @@ def is_command(found: Evidence, leniency: int, strictness: float, woken: bool) -
     far = [*before[near : found.frames(FAR_BEFORE_SECONDS)]]
     far += after[near : found.frames(FAR_AFTER_SECONDS)] if letters <= SHORT else []
     around: float = sum(before[:near]) + sum(after[:near])
-    around = around / 2 if woken else 5 * around + 2.5 * sum(min(cost, 20) for cost in far)
+    crowd = 2.5 * sum(min(cost, 20) for cost in far) + 100 * found.murmur
+    around = around / 2 if woken else 5 * around + crowd
     allowed = min(15 * letters, 9 * letters + 60) + found.clarity / 2 - 20
     return total + around * min(14 / letters, 1) ** 2 <= give * max(allowed, 0)
 
@@ -68,7 +78,8 @@ def is_wake_word(found: Evidence, strictness: float) -> bool:
     letters, frames = len(found.costs), found.frames(BOUNDARY_SECONDS)
     edges = found.before.boundary(frames)[0] + found.after.boundary(frames)[0]
     allowed = max(20 * letters - 10, 35 * letters - 125) + found.bonus - BONUS * letters
-    return sum(found.costs) + 2 * edges <= (1.5 - strictness) * allowed
+    clear = min(found.clarity / letters / min(3 + 40 * found.murmur, 28), 1)
+    return sum(found.costs) + 2 * edges <= (1.5 - strictness) * clear * allowed
 
 
 def _worst_stretch(costs: Sequence[int]) -> tuple[int, int]:

@@ -97,12 +97,11 @@ class Search:
         alone = pause and until == math.inf
         self._short_hold = max(self._hold, frames(judging.FAR_AFTER_SECONDS if alone else 0))
         self._gap, self._charged = round(GAP_A_SECOND * step), frames(CHARGED_SECONDS)
-        self._longest = frames(30)
+        self._longest, self._context = frames(30), frames(judging.MURMUR_SECONDS)
 
         self._frame = self._forgotten = first_frame  # the next frame, and the first remembered
         self._since = first_frame  # earlier frames belong to a command that was accepted
-        self._blanks: list[int] = []
-        self._spaces: list[int] = []
+        self._recent = np.zeros((3, 0), int)  # the three rows of a `Side`
         self._paths: dict[int, Path] = {}
         self._best = self._given = self._silent = 0
         self._voice = SILENCE
@@ -122,15 +121,17 @@ class Search:
         costs = np.rint((logits.max(axis=1, keepdims=True) - logits) * 10).clip(0, 255).astype(int)
         spaces, blanks = costs[:, space].copy(), costs[:, -1].copy()
         costs[:, space] = costs[:, -1] = 255
-        letter_costs = costs.min(axis=1).tolist()
+        letter_costs = costs.min(axis=1)
         # From here on the blank's class is a gap between words, and the space's a gap within one.
         costs[:, -1] = np.minimum(blanks, spaces)
         costs[:, space] = np.minimum(blanks, spaces + SPACE_IN_A_WORD)
         given = np.minimum(costs[:, -1], CREDIT) - self._gap
         gains = given[:, None] - costs
         loud = [[0.0, 0.0]] * len(logits) if levels is None else levels.tolist()
-        self._remember(costs[:, -1].tolist(), spaces.tolist())
-        for row, letter_cost in enumerate(letter_costs):
+        old = max(self._recent.shape[1] - REMEMBERED, 0)
+        self._recent = np.hstack([self._recent[:, old:], [costs[:, -1], spaces, letter_costs]])
+        self._forgotten += old
+        for row, letter_cost in enumerate(letter_costs.tolist()):
             if letter_cost <= NO_LETTER:
                 self._move(gains[row].tolist(), int(given[row]), *loud[row])
             elif self._paths:
@@ -153,11 +154,6 @@ class Search:
     def open_words(self) -> list[Spelling]:
         """None: a command is all or nothing."""
         return []
-
-    def _remember(self, blanks: list[int], spaces: list[int]) -> None:
-        old = max(len(self._blanks) - REMEMBERED, 0)
-        self._blanks, self._spaces = self._blanks[old:] + blanks, self._spaces[old:] + spaces
-        self._forgotten += old
 
     def _move(self, gains: list[int], given: int, level: float, ahead: float) -> None:
         frame, best, exits = self._frame, self._best, self._exits
@@ -255,7 +251,7 @@ class Search:
             costs,
             sum(bonuses[arc] for arc, *_ in steps),
             sum(min(cost, 50) for cost in self._side(first, ending.frame + 1).blanks),
-            self._side(first - self._longest, first, backwards=True),
+            self._side(first - self._context, first, backwards=True),
             self._side(ending.frame + 1, self._frame + 1),
             self._step,
         )
@@ -276,8 +272,7 @@ class Search:
     def _side(self, start: int, stop: int, backwards: bool = False) -> judging.Side:
         start = max(start, self._since, self._frame + 1 - REMEMBERED, self._forgotten)
         span = slice(start - self._forgotten, max(stop, start) - self._forgotten)
-        order = -1 if backwards else 1
-        return judging.Side(self._blanks[span][::order], self._spaces[span][::order])
+        return judging.Side(*self._recent[:, span][:, :: -1 if backwards else 1].tolist())
 
     def _words(self, steps: list[Any], costs: list[int]) -> list[Spelling]:
         arcs = [self.grammar.graph.arcs[arc] for arc, *_ in steps]

@@ -1,6 +1,7 @@
 """N-gram language models in the ARPA text format."""
 
 import functools
+import itertools
 import math
 import re
 import shlex
@@ -53,11 +54,13 @@ class LanguageModel:
         return UNSEEN
 
     def for_kenlm(self) -> Iterator[str]:
-        """ARPA text with what KenLM insists on: the three markers, and every n-gram's context."""
+        """ARPA text with what KenLM insists on: the three markers, and every part of an n-gram."""
         markers = {(START,): (-99.0, 0.0), (END,): (0.0, 0.0), (UNKNOWN,): (UNSEEN, 0.0)}
         ngrams = markers | self.ngrams
         for key in self.ngrams:
-            for part in [*((word,) for word in key), *(key[:n] for n in range(2, len(key)))]:
+            if len(key) == 1 or (key[:-1] in self.ngrams and key[1:] in self.ngrams):
+                continue
+            for part in (key[a:b] for a, b in itertools.combinations(range(len(key) + 1), 2)):
                 if part not in ngrams:
                     ngrams[part] = (self.score(part[:-1], part[-1]), 0.0)
         if self.order == 1:  # it has no unigram models

@@ -1,10 +1,13 @@
 """The words that a search may spell, and their language model, loaded into Flashlight and KenLM."""
 
+import contextlib
 import logging
+import math
 import re
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,14 +17,15 @@ from flashlight.lib.text.dictionary import Dictionary
 
 from w2l.assets import asset
 from w2l.errors import InputError
-from w2l.files import read_lines
+from w2l.files import read_lines, silenced_stderr
 from w2l.runtime.alphabet import Alphabet
-from w2l.runtime.decoding.arpa import UNKNOWN, is_marker, read_arpa, spelling_of
+from w2l.runtime.decoding.arpa import END, LEAST_END, LN10, START, UNKNOWN, LanguageModel, Words, is_marker, read_arpa, spelling_of
 from w2l.runtime.decoding.lists import Lines, numbered_lines, spelt
 
 KENLM_BINARY = b"mmap lm "
 MAX_ORDER = 6  # as KenLM is built
-UNIGRAM = re.compile(r"(-?[\d.e-]+)\t([^\t]+)(\t-?[\d.e-]+)?")
+RARE_WORD = -6  # log10. An added word scores as the model's unknown word does, and at least this
+UNIGRAM = re.compile(r"(-?\d*\.?\d+(?:e-?\d+)?)\t([^\t]+)(\t-?[\d.e-]+)?")
 PLAIN_WORD = re.compile(r"[A-Za-z]+(?:'[A-Za-z]+)?")
 
 log = logging.getLogger(__name__)
@@ -61,23 +65,67 @@ def load_lexicon(
     path = Path(lm)
     if str(lm) == "english" and not path.is_file():
         path = asset("models/english.arpa.gz")
-    try:
-        return _with_model(alphabet, listed, path, _tokens_if_regular(path))
-    except RuntimeError:  # KenLM reads only the strictest form, so rewrite the file in that
-        model = read_arpa(path)
+    extra = [] if added is None else read_word_list(added, alphabet)
+
+    def with_model(tokens: list[str], load: Callable[[list[str]], Any]) -> Lexicon:
+        known, skipped = _spellings(alphabet, tokens, listed, extra, path)
+        return _build(alphabet, known, load([*known.values(), UNKNOWN]), skipped)
+
+    with contextlib.suppress(RuntimeError, UnicodeDecodeError):  # KenLM reads only the strictest
+        return with_model(_tokens_if_regular(path, bool(extra)), partial(_kenlm, path))
+    model = read_arpa(path)
+    if extra and model.score((), UNKNOWN) < RARE_WORD * LN10:
+        model.ngrams[UNKNOWN,] = (RARE_WORD * LN10, 0.0)
     if model.order > MAX_ORDER:
-        raise InputError(f"{lm}: its order is above {MAX_ORDER}; build it with a lower one")
+        return with_model(model.vocabulary, partial(_AnyOrder, model))
     with tempfile.NamedTemporaryFile("w", encoding="utf-8", suffix=".arpa") as regular:
         regular.writelines(model.for_kenlm())
         regular.flush()
         try:
-            return _with_model(alphabet, listed, Path(regular.name), model.vocabulary)
+            return with_model(model.vocabulary, partial(_kenlm, Path(regular.name)))
         except RuntimeError as error:
             cause = str(error).strip().splitlines()[-1][:120]
             raise InputError(f"{lm}: KenLM refuses it ({cause}); build it again") from error
 
 
-def _tokens_if_regular(path: Path) -> list[str]:
+def _kenlm(path: Path, names: list[str]) -> Any:
+    with silenced_stderr():  # it draws a progress bar, and has no setting for that
+        return KenLM(str(path), Dictionary(names))
+
+
+class _AnyOrder(flashlight.LM):
+    """Slower than KenLM, for the orders that it is not built for."""
+
+    def __init__(self, model: LanguageModel, names: list[str]) -> None:
+        super().__init__()
+        self._model, self._names = model, names
+        self._states: dict[Words, Any] = {}  # equal contexts share one, so that their paths merge
+        self._contexts: dict[Any, Words] = {}
+
+    def start(self, start_with_nothing: bool) -> Any:
+        return self._state(() if start_with_nothing else (START,))
+
+    def score(self, state: Any, number: int) -> tuple[Any, float]:
+        return self._after(self._contexts[state], self._names[number])
+
+    def finish(self, state: Any) -> tuple[Any, float]:
+        state, score = self._after(self._contexts[state], END)
+        return state, max(score, LEAST_END / LN10)
+
+    def _after(self, context: Words, word: str) -> tuple[Any, float]:
+        longer = self._model.extend(context, word)
+        while longer and longer not in self._model.ngrams:
+            longer = longer[1:]
+        return self._state(longer), self._model.score(context, word) / LN10
+
+    def _state(self, context: Words) -> Any:
+        if context not in self._states:
+            self._states[context] = flashlight.LMState()
+            self._contexts[self._states[context]] = context
+        return self._states[context]
+
+
+def _tokens_if_regular(path: Path, needs_unknown: bool) -> list[str]:
     """The words of a file that KenLM can take as it is, with only its unigrams read here."""
     if path.is_file():
         with path.open("rb") as file:
@@ -90,7 +138,9 @@ def _tokens_if_regular(path: Path) -> list[str]:
         if line == "\\2-grams:" or (number > 20 and not tokens):
             break
         if match := UNIGRAM.fullmatch(line):
-            tokens.append("" if match[2] == "</s>" and match[1].startswith("-99") else match[2])
+            token = UNKNOWN if match[2] == UNKNOWN.upper() else match[2]
+            least = {END: -98, UNKNOWN: RARE_WORD if needs_unknown else -math.inf}
+            tokens.append("" if float(match[1]) < least.get(token, -math.inf) else token)
         elif "\t" in line:
             raise RuntimeError
     if "" in tokens or UNKNOWN not in tokens or len(set(map(_spelling, tokens))) < len(tokens):
@@ -102,20 +152,24 @@ def _spelling(token: str) -> str:
     return token.lower() if PLAIN_WORD.fullmatch(token) else spelling_of(token)
 
 
-def _with_model(
-    alphabet: Alphabet, listed: list[str] | None, path: Path, tokens: Iterable[str]
-) -> Lexicon:
+def _spellings(
+    alphabet: Alphabet, tokens: list[str], listed: list[str] | None, added: list[str], path: Path
+) -> tuple[dict[str, str], tuple[str, ...]]:
+    """The model's token for each word that may be heard, and the words that cannot be spelt."""
     letters = set(alphabet.characters)
+    if not listed and len(tokens) > 9 and all(len(t) == 1 and t < "\u0900" for t in tokens):
+        raise InputError(
+            f"{path}: its entries are letters, and the search needs a model of words; build one "
+            "with `w2l lm`. To hear spelt letters, list them with --words"
+        )
     known = {t if letters.issuperset(t) else alphabet.clean(t) or t: t for t in tokens}
-    if listed:
-        known = {word: known.get(word, word) for word in listed}
+    known = {word: known.get(word, word) for word in [*(listed or known), *added]}
     skipped = tuple(word for word in known if " " in word or not letters.issuperset(word))
     for word in skipped:
         del known[word]
     if not known:
         raise InputError(f"{path}: the model's alphabet can spell none of its words; use another")
-    names = Dictionary([*known.values(), UNKNOWN])
-    return _build(alphabet, known, KenLM(str(path), names), skipped)
+    return known, skipped
 
 
 def _build(
