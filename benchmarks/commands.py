@@ -79,7 +79,10 @@ def near_misses(voices: Voices, coffee: Recognizer) -> None:
             for listed in [drink, *choose.sample(others, 3)]:
                 listening.set_phrases([text.replace(drink, listed)])
                 (right if listed == drink else wrong).append(bool(heard(listening, clip)))
-    print(f"\nOne order listed: {np.mean(right):.1%} of {len(right)} right ones are accepted, ", end="")
+    print(
+        f"\nOne order listed: {np.mean(right):.1%} of {len(right)} right ones are accepted, ",
+        end="",
+    )
     print(f"and {np.mean(wrong):.1%} of {len(wrong)} with another drink.\n")
 
 

@@ -117,7 +117,9 @@ class Voices:
         def clips() -> Iterable[Samples]:
             for number, path in enumerate(sorted((self.wake_words / "audio" / word).iterdir())):
                 command = ["ffmpeg", "-v", "quiet", "-i", path, "-ar", "16000", "-ac", "1"]
-                samples = np.frombuffer(subprocess.check_output([*command, "-f", "f32le", "-"]), "f")
+                samples = np.frombuffer(
+                    subprocess.check_output([*command, "-f", "f32le", "-"]), "f"
+                )
                 if not inside_speech:
                     yield self._in_noise(np.pad(samples, RATE // 2), "kitchen", 10, number)
                     continue

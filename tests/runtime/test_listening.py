@@ -20,6 +20,7 @@ import soundfile
 import soxr
 import srt
 import webvtt
+from w2l.runtime.decoding.phrases import Phrases, without_spaces
 
 from tests.runtime.test_decoders import decode, ideal
 from tests.support import DIGITS, DIGITS_TEXT, ROOT, SENTENCE, assert_one_error_line
@@ -27,7 +28,6 @@ from w2l.corpus.reading import read_splits
 from w2l.errors import InputError
 from w2l.runtime import Pauses, Recognizer, Segment, Word, read_audio
 from w2l.runtime.alphabet import Alphabet
-from w2l.runtime.decoding.phrases import Phrases, without_spaces
 from w2l.runtime.subtitles import to_srt, to_vtt
 
 CLIP = np.pad(read_audio(DIGITS)[0], (0, 24000))

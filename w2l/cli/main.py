@@ -96,7 +96,9 @@ def build_parser() -> Parser:
     targets.add_argument("--clips", type=count, default=10, metavar="N", help="how many (10)")
 
     grammar = command("grammar", "write commands or a wake word for the C library")
-    grammar.add_argument("out", metavar="OUT", help="a file for w2l-c, or C source if it ends in .c")
+    grammar.add_argument(
+        "out", metavar="OUT", help="a file for w2l-c, or C source if it ends in .c"
+    )
     source = grammar.add_mutually_exclusive_group(required=True)
     source.add_argument("--phrases", metavar="FILE", help="whole commands, one on a line")
     source.add_argument("--intents", metavar="FILE", help="commands with slots, as YAML templates")

@@ -14,7 +14,11 @@ def run(options: Namespace) -> int:
     found = measure(RunFolder(Path(options.run_dir)))
     whole, costs, report = found.dev, found.costs, found.report
     if options.json:
-        figures: dict[str, object] = {"loss": whole.loss, "wer": whole.score.wer, "snr_db": report.snr_db}
+        figures: dict[str, object] = {
+            "loss": whole.loss,
+            "wer": whole.score.wer,
+            "snr_db": report.snr_db,
+        }
         figures |= {key: [x._asdict() for x in getattr(report, key)] for key in ("worst", "advice")}
         print(json.dumps(figures | {"quantizers": [asdict(cost) for cost in costs]}))
         return 0

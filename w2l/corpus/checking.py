@@ -180,7 +180,9 @@ class Check:
             raise InputError(
                 f"the segment runs past the end of {name}; correct its times, which are in seconds"
             )
-        if rules.output_frames(seconds) < (needed := frames_needed(rules.alphabet.encode(text)) or 1):
+        if rules.output_frames(seconds) < (
+            needed := frames_needed(rules.alphabet.encode(text)) or 1
+        ):
             raise InputError(
                 f"{name} is too short for its text: {rules.output_frames(seconds)} output "
                 f"frames, and it needs {needed}; check the text, or lower the stride"

@@ -86,7 +86,9 @@ def _as_numbers(sentences: Iterable[str], max_words: int) -> tuple[list[str], In
 
     stream = array("q")
     for sentence in (part for line in sentences for part in SENTENCE_MARK.split(line)):
-        sentence = NOISE_MARK.sub(lambda m: f" {m[0]} " if m[0].lower() == UNKNOWN else " ", sentence)
+        sentence = NOISE_MARK.sub(
+            lambda m: f" {m[0]} " if m[0].lower() == UNKNOWN else " ", sentence
+        )
         if words := [number for token in sentence.split() for number in numbers(token)]:
             stream.extend([START_ID, *words, END_ID])
     if len(ids) == len(MARKERS):

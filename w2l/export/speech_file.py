@@ -18,6 +18,7 @@ from w2l.runtime.alphabet import Alphabet
 from w2l.runtime.audio.features import FrontEnd
 from w2l.runtime.model.file import Metadata, ModelFile
 from w2l.runtime.settings import Settings
+from w2l.schema import parse, to_fields
 
 WHOLE = TargetConfig(name=None, per_channel=None, streaming=False, chunk_frames=None)
 
@@ -52,6 +53,10 @@ def make_file(
         trim=config.trim,
         blank=config.blank,
     )
+    try:
+        parse(Metadata, to_fields(metadata))
+    except InputError as error:
+        raise InputError(f"a speech file cannot hold this model: {error}") from error
     (features,), (logits,) = lowered.graph.inputs.values(), lowered.graph.outputs.values()
     graph = Graph({"features": features}, lowered.graph.ops, {"logits": logits})
     if target.streaming:

@@ -38,7 +38,9 @@ def build_front_end(config: FeatureConfig) -> FrontEnd:
     if config.waveform:
         hop, groups = _hop(config), int(config.normalise.startswith("utterance"))
         ones, zeros = (1.0,) * hop, (0.0,) * hop
-        plain = FrontEnd(config.sample_rate, hop, hop, ones, (), 1.0, (), zeros, ones, waveform=True)
+        plain = FrontEnd(
+            config.sample_rate, hop, hop, ones, (), 1.0, (), zeros, ones, waveform=True
+        )
         return dataclasses.replace(plain, utterance_groups=groups)
     length = round(config.window_ms * config.sample_rate / 1000)
     fft_size = config.fft_size or 1 << (length - 1).bit_length()

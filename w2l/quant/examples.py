@@ -15,6 +15,7 @@ from w2l.quant.layers import tracing
 Row = tuple[np.ndarray, ...]  # one example: an array for each input, with no batch axis
 
 BATCH_VALUES = 12_000_000  # in all the tensors of a batch, which Keras holds at once
+KEPT_VALUES = 150_000_000  # in all the tensors of an example, when they are kept for gradients
 WILD = 8  # values that stand so many times above all the others
 
 
@@ -55,6 +56,13 @@ class Examples:
         if len({_shapes(row) for row in self.rows}) > 8:
             count = max(count // 16, 1)
         return self.having(self.rows[:: -(-len(self.rows) // count)])
+
+    def shortened(self) -> "Examples":
+        """Cut along time, where a backward pass over a whole one would need too much memory."""
+        (spec, *others), most = tf.nest.flatten(self.specs), int(KEPT_VALUES / self.growth)
+        if others or spec.shape.rank < 2 or spec.shape[1] is not None:
+            return self
+        return self.having([(x[: max(most // x[0].size, 200)],) for (x,) in self.rows])
 
     def split(self) -> tuple["Examples", "Examples"]:
         """Those to fit on, and those to judge the fit on. A lone example has to serve as both."""

@@ -98,7 +98,9 @@ class Recognizer:
 
     def _check_commands_allowed(self) -> None:
         if self.lexicon:
-            raise InputError("commands replace a word list and a language model; pass one kind only")
+            raise InputError(
+                "commands replace a word list and a language model; pass one kind only"
+            )
 
     def features(self, samples: ArrayLike, sample_rate: float) -> Frames:
         """[frames, features] as the network is fed them, with the flush frames at the end."""

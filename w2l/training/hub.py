@@ -32,7 +32,9 @@ class HubFolder:
 
     @classmethod
     def read(cls, folder: Path) -> "HubFolder":
-        models = [path for path in (folder / "model.onnx", folder / "onnx/model.onnx") if path.exists()]
+        models = [
+            path for path in (folder / "model.onnx", folder / "onnx/model.onnx") if path.exists()
+        ]
         if not models:
             raise InputError(f"{folder} has no model.onnx; export one with examples/hub_to_onnx.py")
         try:

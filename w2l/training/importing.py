@@ -93,7 +93,9 @@ def _with_hop_for(source: Source, features: FeatureConfig) -> FeatureConfig:
     hops = [hop for hop in range(shortest, min(longest, 768) + 1) if not stride % hop]
     if not hops:
         raise InputError(f"it gives a frame every {stride} samples; pass a CTC speech model")
-    return dataclasses.replace(features, hop_ms=hops[-1] * 1000 / features.sample_rate, window_ms=100)
+    return dataclasses.replace(
+        features, hop_ms=hops[-1] * 1000 / features.sample_rate, window_ms=100
+    )
 
 
 def _check_same_probabilities(source: Source, network: keras.Model, waveform: bool) -> None:
@@ -111,7 +113,9 @@ def _check_same_probabilities(source: Source, network: keras.Model, waveform: bo
     with use_mode(network, Mode.FLOAT):
         logits = network(probe).numpy()
     forms = [logits, tf.nn.softmax(logits).numpy(), tf.nn.log_softmax(logits).numpy()]
-    forms = [x for form in forms for x in (form, form.swapaxes(-1, -2)) if x.shape == expected.shape]
+    forms = [
+        x for form in forms for x in (form, form.swapaxes(-1, -2)) if x.shape == expected.shape
+    ]
     nearest = min(forms, key=lambda form: np.abs(form - expected).max(), default=logits)
     dataclasses.replace(source, run=lambda _: expected).check_same_function(
         lambda _: nearest, probe

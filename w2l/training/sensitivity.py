@@ -1,5 +1,6 @@
 """What each quantizer's rounding costs on the dev set."""
 
+import logging
 import tempfile
 from dataclasses import dataclass
 
@@ -16,7 +17,9 @@ from w2l.training.dataset import Dataset, EnergyStore
 from w2l.training.evaluation import DevResult, evaluate
 from w2l.training.labelling import model_labelled
 
-LARGE = 20_000_000  # weights; above that, only the tensors that the report names are scored
+LARGE = 20_000_000  # weights; above that, only the three worst tensors of the report are scored
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -55,10 +58,12 @@ def measure(folder: RunFolder) -> Sensitivity:
         batches = list(evaluation_batches(store, dataset.dev, blueprint, seconds))
         examples = Batches(dataset, blueprint, config).examples().sized_for(model)
 
+    if is_large := model.count_params() > LARGE:
+        log.warning("a model of this size takes ten minutes or more to measure")
     found = report(model, examples, start and model_with(start, config.quant, Mode.FLOAT))
     whole, costs, tried = evaluate(model, batches, blueprint), [], quantizers(model)
-    if model.count_params() > LARGE:
-        tried = [each for each in tried if each.name in {c.name for c in found.worst}]
+    if is_large:
+        tried = [each for each in tried if each.name in {c.name for c in found.worst[:3]}]
     for quantizer in tried:
         # The weights have adapted to the clipping, so only the rounding can be taken away.
         with use_mode(quantizer, Mode.CLIP):

@@ -16,11 +16,13 @@ import numpy as np
 
 from w2l.quant.layers.fake_quant import FakeQuant
 from w2l.quant.layers.norm import FloatNorm
+from w2l.quant.layers.rescaling import QuantRescaling
 from w2l.quant.layers.weighted import WeightedLayer
 from w2l.quant.lowering.wiring import Stage, Wiring
-from w2l.quant.quality.calibration import quantizer_of
+from w2l.quant.quality.calibration import Survey, quantizer_of
 
 SWEEPS = 4  # evening one group disturbs its neighbours, less with each sweep
+FAR_FROM_ZERO = 0.3  # a typical channel's mean, over its peak
 
 
 @dataclass(eq=False)
@@ -108,6 +110,27 @@ def even_out(groups: list[Group], peaks: Mapping[Stage, np.ndarray], strength: f
             top = (size / factor[live]).max()
             factor[~live] = np.maximum(np.maximum(reach, likely)[~live] / top, 1)
             group.divide(factor)
+
+
+def centre(groups: list[Group], survey: Survey) -> bool:
+    """Where channels stand far from zero, as attention's keys may, a float layer after the product
+    adds their means instead. Returns whether any did."""
+    moved = False
+    for group in groups:
+        (stage, *others), (writer, *_), (reader, *more) = (
+            group.tensors,
+            group.writers or [None],
+            group.readers,
+        )
+        is_float_gain = isinstance(reader, QuantRescaling) and reader.in_float
+        if others or more or not is_float_gain or writer is None or writer.activation:
+            continue
+        means = survey.means[stage]
+        if np.median(np.abs(means) / (survey.peaks[stage] + 1e-30)) > FAR_FROM_ZERO:
+            writer.bias.assign(writer.bias - means)
+            reader.bias.assign(reader.bias + means * reader.kernel[0])
+            moved = True
+    return moved
 
 
 def undo(groups: list[Group]) -> None:

@@ -16,7 +16,14 @@ from w2l.quant.quality.calibration import Survey, fit_weights
 from w2l.quant.quality.fidelity import Judge
 
 STRENGTHS = (0.5, 0.75, 1.0)
-CAUTIONS = (1.0, 8.0, 1e9)  # how much worse clipping is than rounding; the last never clips
+# How much worse clipping is than rounding, and whether each error counts by its harm.
+RANGES = {
+    "by least error": (1.0, False),
+    "that clip little": (8.0, False),
+    "that clip nothing": (1e9, False),
+    "by least harm": (1.0, True),
+    "by least harm, that clip little": (8.0, True),
+}
 
 log = logging.getLogger(__name__)
 
@@ -28,12 +35,6 @@ def improve(model: keras.Layer, examples: Examples, kept: Collection[str] = ()) 
     layers = [stage.layer for stage in wiring.stages if isinstance(stage.layer, WeightedLayer)]
     layers = [layer for layer in dict.fromkeys(layers) if not layer.in_float]
 
-    def calibrated(some: Examples, caution: float = 1.0) -> Survey:
-        fit_weights(layers)
-        survey = Survey(model, wiring, some, kept)
-        survey.set_ranges(caution)
-        return survey
-
     def best(name: str, trials: dict[Any, Callable[[], Any]]) -> Any:
         scores = {}
         for choice, prepare in trials.items():
@@ -44,8 +45,9 @@ def improve(model: keras.Layer, examples: Examples, kept: Collection[str] = ()) 
             trials[chosen]()
         return chosen
 
-    surveys = {0.0: calibrated(sample)}
-    groups = channels.find_groups(wiring, kept)
+    surveys, groups = {0.0: Survey(model, wiring, sample, kept)}, channels.find_groups(wiring, kept)
+    if channels.centre(groups, surveys[0]):
+        surveys[0] = Survey(model, wiring, sample, kept)
 
     def even_out(strength: float) -> None:
         channels.undo(groups)
@@ -58,9 +60,10 @@ def improve(model: keras.Layer, examples: Examples, kept: Collection[str] = ()) 
 
     strengths = (0.0, *STRENGTHS) if groups else (0.0,)
     strength = best("Channel scales at", {s: functools.partial(even_out, s) for s in strengths})
-    ranges = surveys[strength].set_ranges
-    caution = best("Clipping weighed", {c: functools.partial(ranges, c) for c in CAUTIONS})
-    calibrated(examples, caution)
+    surveys.clear()
+    survey = Survey(model, wiring, examples, kept)
+    survey.measure_harm(model, sample.spread(128).shortened())
+    best("Ranges", {name: functools.partial(survey.set_ranges, *r) for name, r in RANGES.items()})
     best("Rounding", _roundings(rounding.measure(model, layers, seen.spread(2048))))
     return judge
 

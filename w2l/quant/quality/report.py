@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 from w2l.quant.examples import Examples
@@ -19,6 +18,7 @@ from w2l.quant.learning.control import quantizers, use_mode
 from w2l.quant.lowering.wiring import Stage, Wiring, trace
 from w2l.quant.quality.calibration import quantizer_of
 from w2l.quant.quality.fidelity import Judge
+from w2l.quant.quality.slopes import slopes
 
 SUSPECTS = 6  # tensors that are measured, of those that an estimate puts first
 WORTH_SAYING_DB = 0.5
@@ -57,7 +57,7 @@ def report(
 ) -> Report:
     """`reference` is the float model. Without it, that is `model` with its quantizers off."""
     whole = Judge(model, examples.spread(512), reference)()
-    few = examples.spread(48)
+    few = examples.spread(48).shortened()
     judge, own, wiring = Judge(model, few, reference), Judge(model, few), trace(model, few.specs)
     every = quantizers(model)
 
@@ -86,24 +86,12 @@ def _switched_off(some: Collection[FakeQuant]) -> Iterator[None]:
 
 
 def _suspects(model: keras.Layer, batch: Any) -> list[FakeQuant]:
-    """One backward pass says, for every tensor at once, how far its errors reach the output."""
-    calls: list[tracing.Call] = []
-
-    def note(call: tracing.Call) -> None:
-        if isinstance(call.layer, FakeQuant):
-            tape.watch(call.output)
-            calls.append(call)
-
-    rng = np.random.default_rng(0)
-    with use_mode(model, Mode.FLOAT), tf.GradientTape() as tape, tracing.watching(note):
-        outputs = tf.nest.flatten(model(batch))
-        probes = [rng.choice([-1, 1], y.shape) / (np.linalg.norm(y) + 1e-30) for y in outputs]
-    slopes = tape.gradient(outputs, [call.output for call in calls], list(map(np.float32, probes)))
+    """By an estimate of each tensor's harm, which takes one pass for all of them."""
     harm: dict[FakeQuant, float] = defaultdict(float)
-    for call, slope in zip(calls, slopes, strict=True):
+    for call, slope in slopes(model, batch, lambda call: isinstance(call.layer, FakeQuant)):
         grid, x = call.layer.grid, call.output
         error = grid.clamp(tf.round(grid.position(x))) * grid.scale - x
-        harm[call.layer] += 0 if slope is None else float(tf.nn.l2_loss(error * slope))
+        harm[call.layer] += float(tf.nn.l2_loss(error * slope))
     return sorted(harm, key=lambda quantizer: -harm[quantizer])[:SUSPECTS]
 
 

@@ -27,7 +27,9 @@ FIX = "send 16-bit PCM, as `arecord -f S16_LE -r 16000` does"
 log = logging.getLogger(__name__)
 
 
-def open_pipe(pipe: Any, sample_rate: int, live: bool = False) -> "AbstractContextManager[AudioFile | PcmReader]":
+def open_pipe(
+    pipe: Any, sample_rate: int, live: bool = False
+) -> "AbstractContextManager[AudioFile | PcmReader]":
     """`sample_rate` applies to raw input. Any other format is read to its end, as a file is."""
     head = pipe.read(HEAD_BYTES)
     marked = re.match(OTHER_STARTS, head) or containers.find_mark(head)
@@ -116,7 +118,7 @@ class PcmReader:
     def _check(self, content: bytes) -> None:
         """Only the first stretch that is not digital silence, so that no later bang stops it."""
         if self._unchecked is None:
-            return
+            return None
         content = self._unchecked + content
         while len(content) >= CHECKED_BYTES:
             first, content = content[:CHECKED_BYTES], content[CHECKED_BYTES:]

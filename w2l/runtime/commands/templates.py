@@ -100,7 +100,9 @@ class Templates:
                 if isinstance(part, parts.ListReference):
                     self._known[name, then] = self._list(part, then)
                 elif part.rule_name in self.rules:
-                    self._known[name, then] = self.spell(self.rules[part.rule_name].expression, then)
+                    self._known[name, then] = self.spell(
+                        self.rules[part.rule_name].expression, then
+                    )
                 else:
                     raise Unusable(f"there is no rule {name}; add it under expansion_rules")
             finally:

@@ -19,7 +19,18 @@ from w2l.assets import asset
 from w2l.errors import InputError
 from w2l.files import read_lines, silenced_stderr
 from w2l.runtime.alphabet import Alphabet
-from w2l.runtime.decoding.arpa import END, LEAST_END, LN10, START, UNKNOWN, LanguageModel, Words, is_marker, read_arpa, spelling_of
+from w2l.runtime.decoding.arpa import (
+    END,
+    LEAST_END,
+    LN10,
+    START,
+    UNKNOWN,
+    LanguageModel,
+    Words,
+    is_marker,
+    read_arpa,
+    spelling_of,
+)
 from w2l.runtime.decoding.lists import Lines, numbered_lines, spelt
 
 KENLM_BINARY = b"mmap lm "

@@ -50,7 +50,9 @@ def _file_entries(path: Path) -> Iterator[str]:
     for number, line in enumerate(read_lines(path), 1):
         entry = COMMENT.sub("", line).strip(" \t,;")
         # In a sentence that has its full stop, a comma is punctuation. Elsewhere it may part two.
-        if found := re.search(r"\t" if entry.endswith(tuple(".!?")) else r"\t|[,;](?!\d{3})", entry):
+        if found := re.search(
+            r"\t" if entry.endswith(tuple(".!?")) else r"\t|[,;](?!\d{3})", entry
+        ):
             cause = {"\t": "tab", ",": "comma", ";": "semicolon"}[found[0]]
             raise InputError(
                 f"{path}:{number}: the {cause} may part two entries, or stand inside one; put each "

@@ -165,7 +165,7 @@ def _names(node: onnx.NodeProto) -> tuple[str, tuple[str, ...]]:
     """A name for the layer, and all that `keep_float` may call it: its PyTorch modules too."""
     own = node.name or node.output[0]
     notes = {entry.key: entry.value for entry in node.metadata_props}
-    if scopes := re.findall("'([^']+)'", notes.get("pkg.torch.onnx.name_scopes", ""))[:-1]:
+    if scopes := re.findall(r"'([\w.]+)'", notes.get("pkg.torch.onnx.name_scopes", ""))[:-1]:
         return _plain(scopes[-1]), (own, *scopes)
     parts = own.strip("/").split("/")[:-1]
     return _plain(own), (own, *(".".join(parts[: n + 1]) for n in range(len(parts))))
