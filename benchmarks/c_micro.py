@@ -12,6 +12,7 @@ import numpy as np
 from benchmarks.common import arguments
 from w2l.assets import asset
 from w2l.export.c_source import c_source
+from w2l.runtime import Recognizer
 from w2l.runtime.model.file import ModelFile
 from w2l.runtime.model.inspection import inspect
 from w2l.runtime.model.network import Network
@@ -87,7 +88,7 @@ def with_tflite_micro(folder: Path) -> list[str]:
 
 
 def fuzz(folder: Path, runs: int = -1, seconds: int = 0) -> int:
-    """It starts from a small model file's metadata and a WAV header."""
+    """It starts from a small model file's metadata, a WAV header and two grammars."""
     subprocess.run(["make", "-s", "-C", C, "fuzz", f"BUILD={folder}"], check=True)
     fields = json.loads(ModelFile.read("an4").metadata.to_json()) | {"alphabet": ' a"é😀'}
     band = {"first_bin": 2, "weights": [0.5, 1]}
@@ -103,6 +104,10 @@ def fuzz(folder: Path, runs: int = -1, seconds: int = 0) -> int:
     (seeds / "model").write_bytes(b"....TFL3" + len(text).to_bytes(4, "little") + text)
     header = b"RIFF....WAVEfmt \x10\0\0\0\1\0\2\0\x80\x3e\0\0......\x10\0data\x10\0\0\0"
     (seeds / "wav").write_bytes(header + bytes(16) + b"LISTw2l-crc32:")
+    intent = {"data": [{"sentences": ["go [to] {1..3:room}"], "slots": {"fast": True}}]}
+    both = Recognizer("an4", intents={"intents": {"Go": intent}}, wake="wake up")
+    for name, grammar in (("intents", both.phrases), ("wake", both.wake)):
+        (seeds / name).write_bytes(grammar.to_bytes() if grammar else b"")
     limits = [
         f"-runs={runs}",
         f"-max_total_time={seconds}",

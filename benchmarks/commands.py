@@ -1,7 +1,6 @@
 """Commands and wake words on real voices: orders in noise, near misses, false alarms, and time."""
 
 import dataclasses
-import random
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -69,14 +68,15 @@ def orders(voices: Voices, coffee: Recognizer) -> list[float]:
 
 
 def near_misses(voices: Voices, coffee: Recognizer) -> None:
-    """Each order alone is listed: as it was said, and with each of three other drinks."""
-    listening, choose = Recognizer("english"), random.Random(0)
-    right, wrong = [], []
+    """Each order alone is listed: as it was said, and with each other drink."""
+    listening = Recognizer("english")
+    right: list[bool] = []
+    wrong: list[bool] = []
     for clip, label in zip(voices.coffee(), voices.labels.values(), strict=True):
         for order in (each for each in heard(coffee, clip) if each.slots == label):
             text, drink = " ".join(word.word for word in order), label["coffeeDrink"]
             others = [each for each in voices.slot_values["coffeeDrink"] if each != drink]
-            for listed in [drink, *choose.sample(others, 3)]:
+            for listed in [drink, *others]:
                 listening.set_phrases([text.replace(drink, listed)])
                 (right if listed == drink else wrong).append(bool(heard(listening, clip)))
     print(
@@ -97,14 +97,16 @@ def false_commands(voices: Voices, coffee: Recognizer) -> None:
 
 
 def wake_words(voices: Voices) -> None:
-    rows, other = [], voices.other_speech() + voices.other_noise()
+    rows, others = [], (voices.other_speech(), voices.other_noise())
     for word in DEV_WAKE_WORDS if voices.dev else TEST_WAKE_WORDS:
         recognizer, row = Recognizer("english", wake=word), [word]
         for inside_speech in (False, True):
             clips = voices.wake(word, inside_speech)
             row.append(f"{np.mean([not heard(recognizer, c) for c in clips]):.1%} of {len(clips)}")
-        rows.append([*row, an_hour(recognizer, other)])
-    print_table(["wake word", "missed at 10 dB", "inside speech", "false alarms an hour"], rows)
+        rows.append([*row, *(an_hour(recognizer, other) for other in others)])
+    print_table(
+        ["wake word", "missed at 10 dB", "inside speech", "false an hour", "in noise"], rows
+    )
 
 
 def cpu_time(voices: Voices) -> None:

@@ -12,7 +12,7 @@ import zlib
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import yaml
@@ -69,7 +69,7 @@ def trimmed(samples: Samples) -> Samples:
 
 @dataclass(frozen=True)
 class Voices:
-    """Each method gives what `english` makes of the clips, which is kept in `work` for the next run."""
+    """Each method gives what `english` makes of some clips. `work` keeps that for the next run."""
 
     orders: Path
     wake_words: Path
@@ -116,7 +116,7 @@ class Voices:
 
         def clips() -> Iterable[Samples]:
             for number, path in enumerate(sorted((self.wake_words / "audio" / word).iterdir())):
-                command = ["ffmpeg", "-v", "quiet", "-i", path, "-ar", "16000", "-ac", "1"]
+                command = ["ffmpeg", "-v", "quiet", "-i", str(path), "-ar", "16000", "-ac", "1"]
                 samples = np.frombuffer(
                     subprocess.check_output([*command, "-f", "f32le", "-"]), "f"
                 )
@@ -170,7 +170,7 @@ class Voices:
         recognizer = Recognizer("english")
         key = zlib.crc32(recognizer.file.content + f"{name} {self.dev}".encode())
         if not (saved := self.work / f"clips-{key:08x}.npz").exists():
-            found = []
+            found: list[Any] = []
             for clip in clips():
                 logits = recognizer.logits(recognizer.features(clip, RATE))
                 found += [logits, Loudness(recognizer.metadata, RATE).feed(clip, len(logits))]

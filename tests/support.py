@@ -1,6 +1,7 @@
 """Helpers that several test files share."""
 
 import csv
+import io
 import json
 import re
 from pathlib import Path
@@ -12,6 +13,7 @@ from w2l.assets import asset
 from w2l.cli.hydra_commands import compose
 from w2l.config import ExportConfig, RunConfig
 from w2l.runs.folder import RunFolder
+from w2l.runtime import read_audio
 
 ROOT = Path(__file__).parent.parent
 SENTENCE = asset("data/sentence.opus")
@@ -67,6 +69,13 @@ def write_noise(path, seconds=1.0, rate=16000, seed=0, **options):
     samples = np.random.default_rng(seed).normal(0, 0.05, round(seconds * rate))
     soundfile.write(path, samples, rate, **options)
     return path
+
+
+def encoded(subtype, container, endian="LITTLE"):
+    """The spoken digits, with 16 bits of precision, as the bytes of a file or a pipe."""
+    samples, file = np.rint(read_audio(DIGITS)[0] * 32767) / 32768, io.BytesIO()
+    soundfile.write(file, np.pad(samples, (16000, 24000)), 16000, subtype, endian, container)
+    return file.getvalue()
 
 
 def write_manifest(path, rows):

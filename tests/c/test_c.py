@@ -14,11 +14,13 @@ import pytest
 import soundfile
 
 from benchmarks.c_micro import fuzz, on_cortex_m4, with_tflite_micro, write_c_source
-from tests.support import DIGITS, DIGITS_TEXT, ROOT, assert_one_error_line
+from tests.support import DIGITS, DIGITS_TEXT, ROOT, SENTENCE, assert_one_error_line, encoded
 from w2l.assets import asset
 from w2l.corpus.reading import read_splits
 from w2l.export.flatbuffer import attach_metadata, pack
 from w2l.runtime import Recognizer, read_audio
+from w2l.runtime.alphabet import Alphabet
+from w2l.runtime.commands.phrases import read_phrases
 from w2l.runtime.model.file import SHIPPED_MODELS, ModelFile, unpack
 
 
@@ -28,6 +30,7 @@ def needs(*programs):
 
 
 pytestmark = needs("cc")
+TEST = asset("data/test")
 
 
 def make(build, *targets):
@@ -93,6 +96,61 @@ def test_it_gives_pythons_words_on_an4(w2l_c, corpora):
     expected = [s.text for clip in clips for s in recognizer.transcribe_file(clip).segments]
     found = w2l_c(model("an4_stream"), *clips)[1].splitlines()
     assert len(found) == len(expected) and sum(map(str.__ne__, found, expected)) <= 1
+
+
+@pytest.mark.parametrize("given", [{"intents"}, {"wake"}, {"intents", "wake"}], ids="+".join)
+def test_it_gives_pythons_intents_slots_and_wake_words(w2l_c, cli, tmp_path, given):
+    slots = {"sentences": ["{0..9:a} {0..9:b} [{0..9:c}]"], "slots": {'say "é"': "\\n%s\n"}}
+    switch = {"sentences": ["lights {state}"], "lists": {"state": {"values": ["on", "off"]}}}
+    intents = {"intents": {"Digits": {"data": [slots]}, "Switch": {"data": [switch]}}}
+    (tmp_path / "i.yaml").write_text(json.dumps(intents))
+    sources = {key: {"intents": tmp_path / "i.yaml", "wake": "lazy dog"}[key] for key in given}
+    flags = []
+    for key, source in sources.items():
+        assert cli("grammar", "english", tmp_path / key, f"--{key}", source)[0] == 0
+        flags += ["--wake" if key == "wake" else "--grammar", tmp_path / key]
+    clips = [read_audio(path)[0] for path in [SENTENCE, DIGITS] * 2 + sorted(TEST.iterdir())[::3]]
+    soundfile.write(tmp_path / "a.wav", np.hstack([np.pad(x, (0, 32000)) for x in clips]), 16000)
+
+    stream = Recognizer("english", **sources).stream(16000)
+    stream.flush(read_audio(tmp_path / "a.wav")[0])
+    expected = [(s.text, s.intent, dict(s.slots)) for s in stream.finals(not_understood=True)]
+    status, out, err = w2l_c("--json", *flags, model("english"), tmp_path / "a.wav")
+    found = [json.loads(line) for line in out.splitlines()]
+    assert [(x["text"], x.get("intent"), x.get("slots", {})) for x in found] == expected
+    assert (status, err) == (0, "") and sum(bool(text) for text, *_ in expected) >= 2
+
+
+def test_a_grammar_as_c_source_holds_the_same_bytes(cli, tmp_path):
+    for name in ("9 lives.c", "g"):
+        cli("grammar", "an4", tmp_path / name, "--wake", "hey computer")
+    main = "int main(void) { return !fwrite(_9_lives_grammar, _9_lives_grammar_bytes, 1, stdout); }"
+    (tmp_path / "main.c").write_text(f'#include <stdio.h>\n#include "9 lives.c"\n{main}')
+    subprocess.run(["cc", "-Werror", f"-I{ROOT}/c/include", "main.c"], cwd=tmp_path, check=True)
+    assert subprocess.check_output([tmp_path / "a.out"]) == (tmp_path / "g").read_bytes()
+    assert_one_error_line(cli("grammar", "an4", tmp_path / "main.c", "--wake", "hey you"), "exists")
+
+
+def test_a_bad_grammar_or_flag_gets_one_line(w2l_c, wav, tmp_path):
+    good = Recognizer("an4", phrases=["stop"]).phrases.to_bytes()
+    other = read_phrases(["ab"], Alphabet(" ab")).to_bytes()
+    flipped = good[:40] + b"\7" + good[41:]
+    for content, cause in [
+        (good[:-4], "damaged"),
+        (flipped, "damaged"),
+        (other, "another alphabet"),
+        (b"stop\n" * 20, "not a grammar"),
+    ]:
+        (tmp_path / "g").write_bytes(content)
+        assert_one_error_line(w2l_c("--grammar", tmp_path / "g", model("an4"), wav), cause)
+    for flags in (["--phrases", "p.txt"], ["-x"], ["--strictness", "high"]):
+        assert_one_error_line(w2l_c(*flags, model("an4"), wav), "usage")
+
+
+@pytest.mark.parametrize("encoding", ["FLOAT", "ULAW", "PCM_32"])
+def test_raw_input_that_is_not_16_bit_gets_one_line(w2l_c, encoding):
+    result = w2l_c(model("an4"), "-", input=encoded(encoding, "RAW"))
+    assert_one_error_line(result, "does not look like 16-bit PCM")
 
 
 def test_sigterm_ends_live_audio_cleanly(build, wav):

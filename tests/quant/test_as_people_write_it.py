@@ -134,10 +134,10 @@ def test_no_model_is_refused_for_its_scales(kind, scheme):
     assert kept > 28 and (file.equal_codes == file.codes or file.inexact_ops)
 
 
-def test_an_h5_file_of_a_quantized_model_loads(tmp_path):
+def test_saving_a_quantized_model_as_h5_says_to_use_keras(tmp_path):
     quantized = quantize(stack(L.Conv1D(8, 3, activation="swish"), L.Dense(3)), X)
-    quantized.save(tmp_path / "q.h5")
-    assert np.array_equal(keras.saving.load_model(tmp_path / "q.h5")(X), quantized(X))
+    with pytest.raises(InputError, match="use .keras"):
+        quantized.save(tmp_path / "q.h5")
 
 
 def test_an_h5_file_of_keras_2_with_a_depthwise_layer_loads(tmp_path):

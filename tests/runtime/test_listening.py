@@ -1,4 +1,4 @@
-"""Segments, phrases, subtitles and `w2l listen`."""
+"""Segments, subtitles and `w2l listen`."""
 
 import fcntl
 import gc
@@ -20,14 +20,11 @@ import soundfile
 import soxr
 import srt
 import webvtt
-from w2l.runtime.decoding.phrases import Phrases, without_spaces
 
 from tests.runtime.test_decoders import decode, ideal
 from tests.support import DIGITS, DIGITS_TEXT, ROOT, SENTENCE, assert_one_error_line
 from w2l.corpus.reading import read_splits
-from w2l.errors import InputError
 from w2l.runtime import Pauses, Recognizer, Segment, Word, read_audio
-from w2l.runtime.alphabet import Alphabet
 from w2l.runtime.subtitles import to_srt, to_vtt
 
 CLIP = np.pad(read_audio(DIGITS)[0], (0, 24000))
@@ -40,7 +37,7 @@ def segments(recognizer, path):
     decoder = recognizer.decoder()
     decoder.feed(ideal(path))
     decoder.end_segment()
-    return [" ".join(word.word for word in words) for words in decoder.ended]
+    return [" ".join(word.word for word in words) for words in decoder.ended if words.understood]
 
 
 @pytest.mark.parametrize("words", [None, ["yes", "no", "yesno"]])
@@ -87,44 +84,6 @@ def test_threads_can_share_a_recogniser():
         assert {t.text for t in pool.map(lambda x: recognizer.transcribe(x, 16000), clips)} == {
             DIGITS_TEXT
         }
-
-
-def test_a_result_is_one_whole_phrase_or_nothing():
-    recognizer = Recognizer("an4", phrases=["# a comment", "Turn (on|off) the [kitchen] lights!"])
-    assert segments(recognizer, "turnof-f the lights") == ["turn off the lights"]
-    assert segments(recognizer, "turn on the kitchen lights") == ["turn on the kitchen lights"]
-    for other in ("turn on the", "turn on the radio", "they turn on the lights at night", "lights"):
-        assert segments(recognizer, other) == []
-
-
-def test_strictness_decides_a_doubtful_command():
-    doubtful = ideal("stop")
-    doubtful[2] = 0.55 * ideal("e")[0] + 0.45 * ideal("o")[0]
-    found = [
-        decode(Recognizer("an4", phrases=["stop"], strictness=s).decoder(), doubtful)
-        for s in (0, 1)
-    ]
-    assert found == ["stop", ""]
-
-
-def test_phrase_scores_are_the_sums_over_every_alignment():
-    alphabet = Alphabet(" ab")
-    phrases = Phrases(["a", "aa", "a b", "abb", "ba"], alphabet)
-    frames = without_spaces(np.random.default_rng(0).normal(size=(6, 4)).astype("f"), alphabet)
-    totals = dict.fromkeys((text.replace(" ", "") for text in phrases.texts), 0.0)
-    for path in itertools.product([1, 2, 3], repeat=6):
-        if (text := "".join(" ab"[k] for k, _ in itertools.groupby(path) if k != 3)) in totals:
-            totals[text] += np.exp(frames[range(6), path].sum())
-    np.testing.assert_allclose(np.exp(phrases.scores(frames)), list(totals.values()), rtol=1e-4)
-
-
-@pytest.mark.parametrize(
-    "line, cause",
-    [("a (b|c", "never closed"), ("a]", "no opening"), ("room 5", "no '5'"), ("[a]" * 20, "over")],
-)
-def test_a_bad_phrase_names_its_line(line, cause):
-    with pytest.raises(InputError, match=f"phrases:2: .*{cause}"):
-        Recognizer("an4", phrases=["stop", line])
 
 
 def test_subtitles_parse_keep_every_word_and_fit_the_screen(cli, tmp_path):

@@ -139,8 +139,8 @@ def audio_files(root: Path) -> list[Path]:
 
 def read_loose_audio(root: Path) -> Splits:
     """Audio with a `.txt` beside each file, or else in a subfolder that is named for its word."""
-    if splits := read_text_beside(root):
-        return splits
+    if transcribed := read_text_beside(root):
+        return transcribed
     clips = [clip for clip in audio_files(root) if clip.parent != root]  # its name is no word
     if len({clip.parent for clip in clips}) < 2 or any(c.parent.parent != root for c in clips):
         return {}

@@ -32,7 +32,7 @@ def tensor_index(model: Any, name: str) -> int:
 
 
 def ops_behind(model: Any, output: int, boundary: Collection[int]) -> tuple[list[Any], list[int]]:
-    """The ops that compute tensor `output` from the nearest `boundary` tensors, and those tensors."""
+    """The ops that compute tensor `output` from the nearest `boundary` tensors, and those."""
     needed, operators = {output}, []
     for operator in reversed(model.subgraphs[0].operators):
         produced = operator.outputs[0]

@@ -73,7 +73,7 @@ def stored(values: Any, tensor: Any) -> NDArray[Any]:
         return array
     grid, limits = tensor.quantization, np.iinfo(STORED_AS[tensor.type])
     codes = np.rint(array / grid.scale[0]) + grid.zeroPoint[0]
-    return codes.clip(limits.min, limits.max).astype(STORED_AS[tensor.type])  # type: ignore[no-any-return]
+    return codes.clip(limits.min, limits.max).astype(STORED_AS[tensor.type])
 
 
 def _steps_apart(expected: NDArray[Any], found: NDArray[Any], float_step: float) -> NDArray[Any]:
@@ -83,7 +83,7 @@ def _steps_apart(expected: NDArray[Any], found: NDArray[Any], float_step: float)
     gap = np.abs(expected.ravel().astype(np.float32) - found.ravel())
     if found.dtype.kind == "f":
         gap = np.nan_to_num(gap / (float_step * np.abs(expected).max() + 1e-30), nan=255)
-    return gap.clip(0, 255).astype(np.intp)  # type: ignore[no-any-return]
+    return gap.clip(0, 255).astype(np.intp)
 
 
 class Comparison:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -74,6 +75,6 @@ def verify(
         raise InputError("there is no usable clip to verify on; pass clips=DATA")
     pairs = zip(texts["simulated"], texts["file"], strict=True)
     same = sum(one == other for one, other in pairs)
-    counts = {"equal_transcripts": same, "clips": len(references)}
+    counts: dict[str, Any] = {"equal_transcripts": same, "clips": len(references)}
     result = Parity(**vars(comparison.conclude()), **counts, snr_db=fidelity.snr_db(losses))
     return result, {name: score(references, hypotheses) for name, hypotheses in texts.items()}

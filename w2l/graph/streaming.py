@@ -1,5 +1,7 @@
 """How a graph uses time, and the pass that lets a causal one run chunk by chunk."""
 
+from typing import Any
+
 from w2l.graph import ops
 from w2l.graph.records import Graph, Op, Span
 
@@ -7,7 +9,7 @@ from w2l.graph.records import Graph, Op, Span
 def _reach(graph: Graph) -> Span | Op:
     """The input frames that an output frame reads, or else the op that makes it read later ones."""
     spans = {tensor: Span() for tensor in graph.inputs.values()}
-    ahead_since = {}
+    ahead_since: dict[Any, Any] = {}
     for op in graph.ops:
         below, own = [spans[x] for x in op.inputs if x in spans], op.kind.span(op)
         if not below:  # a constant

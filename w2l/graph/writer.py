@@ -1,6 +1,7 @@
 """Write a graph as a TFLite flatbuffer, through LiteRT's schema."""
 
 import copy
+from collections.abc import Sequence
 from typing import Any
 
 import flatbuffers
@@ -80,7 +81,7 @@ def _operator_code(kind: str, version: int) -> Any:
     return code
 
 
-def _operator(op: Op, index: dict[Tensor, int], codes: list[tuple[str, int]]) -> Any:
+def _operator(op: Op, index: dict[Tensor, int], codes: Sequence[tuple[str, int]]) -> Any:
     result = tflite.OperatorT()
     result.opcodeIndex = codes.index((op.kind, _version(op)))
     result.inputs, result.outputs = [index[tensor] for tensor in op.inputs], [index[op.output]]

@@ -117,7 +117,7 @@ class Recognizer:
 
     def decoder(self) -> Listener:
         """Takes logits, and gives words and segments."""
-        wake = self.wake and Search(self.wake, self.strictness, self._step, None)
+        wake = Search(self.wake, self.strictness, self._step, None) if self.wake else None
         is_alone = wake and not (self.phrases or self.lexicon)
         return Listener(None if is_alone else self._utterance_decoder, wake, self._step)
 
@@ -233,7 +233,8 @@ class Stream:
         if self._commands != (commands := (recognizer.phrases, recognizer.strictness)):
             self._commands = commands
             self._decoder.change(recognizer._utterance_decoder)
-        self._decoder.feed(logits, self._loudness and self._loudness.feed(samples, len(logits)))
+        levels = self._loudness.feed(samples, len(logits)) if self._loudness else None
+        self._decoder.feed(logits, levels)
         if last:
             self._decoder.end_segment()
         return logits

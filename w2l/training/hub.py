@@ -117,7 +117,7 @@ def _classes(folder: Path) -> tuple[dict[int, str], int]:
 
     def token(role: str, usual: str | None = None) -> str | None:
         given = settings.get(f"{role}_token", usual)
-        return given["content"] if isinstance(given, dict) else given  # type: ignore[no-any-return]
+        return given["content"] if isinstance(given, dict) else given
 
     # The tokenizer drops its own padding token, whatever the model's config says.
     padding = (numbers | _json(folder, "added_tokens.json")).get(token("pad"))

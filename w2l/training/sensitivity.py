@@ -60,7 +60,7 @@ def measure(folder: RunFolder) -> Sensitivity:
 
     if is_large := model.count_params() > LARGE:
         log.warning("a model of this size takes ten minutes or more to measure")
-    found = report(model, examples, start and model_with(start, config.quant, Mode.FLOAT))
+    found = report(model, examples, model_with(start, config.quant, Mode.FLOAT) if start else None)
     whole, costs, tried = evaluate(model, batches, blueprint), [], quantizers(model)
     if is_large:
         tried = [each for each in tried if each.name in {c.name for c in found.worst[:3]}]

@@ -70,7 +70,7 @@ class _Builder:
             alone = len(tf.nest.flatten(self.graph.inputs)) == 1
             return self.recipe.activation("input" if alone else f"{node.name}.input", edge=True)
         if getattr(node.op, "fixed_range", None) and node not in self.floats:
-            return node.op.standard_output(name)  # type: ignore[no-any-return]
+            return node.op.standard_output(name)
         return self.recipe.activation(name, edge=node is self.last)
 
     def _on_grid(self, node: Node) -> tuple[Any, FakeQuant]:

@@ -172,7 +172,7 @@ class Draft:
         values = values[(None,) * (len(like.shape) - values.ndim)]
         if values.ndim > len(like.shape) or (values != values[:1]).any():
             raise Unsupported("a constant that differs across the batch, or is NaN")
-        return values[0]  # type: ignore[no-any-return]
+        return values[0]
 
     def rescaled(self, x: Node, gain: Any = 1.0, offset: Any = 0.0, **options: Any) -> Node:
         """Each is one number, or one for each channel."""
@@ -276,7 +276,7 @@ class Draft:
         terms = subscripts.replace(" ", "").replace("...", dots).replace("->", ",").split(",")
         first, second, result = terms
         shape = right.shape if isinstance(right, Node) else np.shape(right)
-        size = dict(zip(first + second, (*left.shape, *shape), strict=True))
+        size: dict[str, Any] = dict(zip(first + second, (*left.shape, *shape), strict=True))
         summed = [c for c in first if c not in result]
         shared = [c for c in first if c in second and c in result]
         rows, columns = (
@@ -298,7 +298,7 @@ class Draft:
         else:
             kernel = np.transpose(right, [second.index(c) for c in summed + columns])
             x = grouped(left, first, [*([c] for c in rows), summed])
-            y = self.dense(x, kernel.reshape(x.shape[-1], -1))
+            y = self.dense(x, kernel.reshape(x.shape[-1] or 1, -1))
         letters = shared + rows + columns
         y = self.reshaped(y, [size[c] for c in letters[1:]])
         return self.rearranged(y, [letters.index(c) for c in result])

@@ -108,7 +108,7 @@ def _for_any_length(long: Node, short: Node) -> dict[str, Any]:
 def _bound(ours: Any, theirs: Any, our_size: int, their_size: int) -> int | None:
     """An end of a slice counts from the start of its axis, or else from the end."""
     if ours == theirs:
-        return ours  # type: ignore[no-any-return]
+        return ours
     if None in (ours, theirs) or ours - our_size != theirs - their_size:
         raise Unsupported("a slice that depends on the length of the input")
-    return min(ours - our_size, 0) or None  # type: ignore[no-any-return]
+    return min(ours - our_size, 0) or None

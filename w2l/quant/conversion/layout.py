@@ -69,7 +69,7 @@ def channels_last(graph: Graph) -> Graph:
 
 
 def _options_under(node: Node, order: Order, rank: int) -> dict[str, Any] | None:
-    """The node's options if it ran before a rearrangement in place of after, or None if it cannot."""
+    """The node's options if it ran before a rearrangement, not after; None if it cannot."""
     options, keeps_last = dict(node.options), order[-1] == rank - 1
     new = [place for place, axis in enumerate(order) if axis is None]
     if len(node.shape) != len(order) or any(node.shape[place] != 1 for place in new):

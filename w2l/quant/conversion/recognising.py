@@ -24,14 +24,18 @@ def recognise(graph: Graph) -> Graph:
     return graph.rewrite(lambda node, _: _known(node) or _sum_as_mean(node))
 
 
+def _gain(gain: float) -> dict[str, np.ndarray]:
+    return {"kernel": np.full((1, 1), gain, np.float32), "bias": np.zeros(1, np.float32)}
+
+
 def _scaled(x: Node, name: str, gain: float) -> Node:
-    weights = {"kernel": np.float32([[gain]]), "bias": np.float32([0])}
+    weights = _gain(gain)
     return make(QuantRescaling, name, x, weights=weights).but(folds=True, origin=x.origin)
 
 
 def _sum_as_mean(node: Node) -> Node:
     """A sum of a fixed number of values has an integer form."""
-    sizes = (
+    sizes: list[Any] = (
         [node.inputs[0].shape[a] for a in node.options["axis"]] if node.op is FloatSum else [None]
     )
     if None in sizes:
@@ -84,14 +88,14 @@ def _known(end: Node) -> Node | None:
     if means := [node for node in nodes if node.op is QuantMean]:
         offsets = [float(node.weights["bias"][0]) for node in nodes if node.weights]
         options = {"axis": means[0].options["axis"], "epsilon": max([*offsets, 0.0])}
-        options["weights"] = {"kernel": np.float32([[1]]), "bias": np.float32([0])}
+        options["weights"] = _gain(1)
         candidates = [(FloatNorm, options | {"center": center}) for center in (True, False)]
     rng = np.random.default_rng(0)
     x = rng.normal(1, 3, [2, *(max(size or 0, 1) if size else 9 for size in source.shape[1:])])
-    x = np.float32(
-        x * np.reshape([1, 1e-3], [2] + [1] * (x.ndim - 1))
-    )  # the faint one tests epsilon
-    found, best = _run(nodes, source, x), (TOLERANCE, None)
+    x[1] *= 1e-3  # a faint example tests epsilon
+    x = x.astype(np.float32)
+    found = _run(nodes, source, x)
+    best: tuple[float, Node | None] = TOLERANCE, None
     for op, options in candidates if found.shape == x.shape else ():
         node = make(op, end.name, source, **options).but(origin=end.origin)
         expected = _run([node], source, x)

@@ -79,7 +79,7 @@ def source_of(model: Any, **cuts: Any) -> Source:
         model = load_stock_model(Path(model).expanduser())
     if not isinstance(model, keras.Layer):
         raise InputError(
-            f"a {type(model).__name__} is no Keras 3 model; pass one, or a .keras, .h5 or .onnx file"
+            f"a {type(model).__name__} is no Keras 3 model; pass one or a .keras, .h5 or .onnx path"
         )
 
     def run(batch: Any) -> Any:

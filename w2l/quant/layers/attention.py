@@ -23,7 +23,7 @@ def _along_channels(op: Op) -> Span | None:
 
 
 def without_negligible_logits(x: np.ndarray) -> np.ndarray:
-    return np.maximum(x, x.max(axis=-1, keepdims=True) - NEGLIGIBLE)  # type: ignore[no-any-return]
+    return np.maximum(x, x.max(axis=-1, keepdims=True) - NEGLIGIBLE)
 
 
 @keras.saving.register_keras_serializable("w2l")
@@ -90,7 +90,7 @@ class QuantLogSoftmax(OneInputLayer):
         return tf.nn.log_softmax(inputs), None
 
     def what_matters(self, x: np.ndarray) -> np.ndarray:
-        return np.maximum(x, x.max(axis=-1, keepdims=True) - 16)  # type: ignore[no-any-return]
+        return np.maximum(x, x.max(axis=-1, keepdims=True) - 16)
 
     def lower(self, inputs: Sequence[Tensor]) -> list[Op]:
         output = self.output_record()

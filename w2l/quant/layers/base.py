@@ -14,6 +14,7 @@ from typing import Any, ClassVar
 import keras
 import numpy as np
 import tensorflow as tf
+from keras.src.backend.common import global_state
 
 from w2l.errors import InputError
 from w2l.graph import ops
@@ -181,7 +182,7 @@ class QuantLayer(keras.layers.Layer):
         """Its op fills in the shape."""
         if self.in_float:
             return Tensor(self.name, (), dtype="float32")
-        return self.output_quant.tensor()  # type: ignore[no-any-return]
+        return self.output_quant.tensor()
 
     def with_activation(self, make: Callable[[Tensor, str], Op]) -> list[Op]:
         """`make` takes the output and the name of the activation that TFLite fuses into an op."""
@@ -211,6 +212,8 @@ class QuantLayer(keras.layers.Layer):
 
     def config_with(self, *names: str, **optional: Any) -> dict[str, Any]:
         """A config with these attributes. Optional ones are left out at the default given here."""
+        if global_state.get_global_attribute("use_legacy_config"):  # set while Keras writes .h5
+            raise InputError("an .h5 file cannot hold layers that share quantizers; use .keras")
         optional |= {"max_value": None}
         changed = [name for name, default in optional.items() if getattr(self, name) != default]
         values = {name: getattr(self, name) for name in (*names, *changed)}

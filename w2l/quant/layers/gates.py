@@ -69,7 +69,7 @@ class QuantGLU(Gated):
         self.axis = axis
 
     def halves(self, x: tf.Tensor) -> Sequence[tf.Tensor]:
-        return tf.split(x, 2, self.axis)  # type: ignore[no-any-return]
+        return tf.split(x, 2, self.axis)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         shape = list(input_shape)

@@ -1,6 +1,6 @@
 """Go through a model's wiring, and collect the records that each stage lowers itself to."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,7 +36,7 @@ def lower(model: keras.layers.Layer, shape: Shape, example: Sequence[int]) -> Lo
 def lower_ends(
     model: keras.layers.Layer,
     specs: Any,
-    examples: dict[str, Sequence[int]],
+    examples: Mapping[str, Sequence[int]],
     output_names: Sequence[str],
 ) -> Lowered:
     """For any number of inputs and outputs. `examples` has each input's name, and a shape."""

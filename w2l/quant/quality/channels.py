@@ -117,13 +117,10 @@ def centre(groups: list[Group], survey: Survey) -> bool:
     adds their means instead. Returns whether any did."""
     moved = False
     for group in groups:
-        (stage, *others), (writer, *_), (reader, *more) = (
-            group.tensors,
-            group.writers or [None],
-            group.readers,
-        )
-        is_float_gain = isinstance(reader, QuantRescaling) and reader.in_float
-        if others or more or not is_float_gain or writer is None or writer.activation:
+        if {len(group.tensors), len(group.writers), len(group.readers)} != {1}:
+            continue
+        (stage,), (writer,), (reader,) = group.tensors, group.writers, group.readers
+        if writer.activation or not (isinstance(reader, QuantRescaling) and reader.in_float):
             continue
         means = survey.means[stage]
         if np.median(np.abs(means) / (survey.peaks[stage] + 1e-30)) > FAR_FROM_ZERO:
@@ -144,7 +141,7 @@ def _per_tensor(layers: list[WeightedLayer]) -> bool:
 
 
 def _envelope(sizes: list[np.ndarray]) -> np.ndarray:
-    return np.max([each / max(each.max(), 1e-30) for each in sizes], axis=0)  # type: ignore[no-any-return]
+    return np.max([each / max(each.max(), 1e-30) for each in sizes], axis=0)
 
 
 def _reads(layer: WeightedLayer, channels: int) -> np.ndarray | None:
@@ -155,4 +152,4 @@ def _reads(layer: WeightedLayer, channels: int) -> np.ndarray | None:
     sizes = np.abs(layer.by_input(channels)).max(axis=0)
     if per_channel and layer.groups == 1:
         sizes /= np.maximum(sizes.max(axis=0), 1e-30)
-    return sizes.max(axis=1)  # type: ignore[no-any-return]
+    return sizes.max(axis=1)

@@ -41,8 +41,8 @@ def snr_db(batches: Iterable[np.ndarray]) -> float:
 def for_many_calls(model: keras.Layer, examples: Examples) -> Callable[[Any], Any]:
     """A trace pays for itself after a few batches."""
     if len(list(itertools.islice(examples, 4))) < 4:
-        return model  # type: ignore[no-any-return]
-    return tf.function(lambda x: model(x), input_signature=[examples.specs], autograph=False)  # type: ignore[no-any-return]
+        return model
+    return tf.function(lambda x: model(x), input_signature=[examples.specs], autograph=False)
 
 
 class Judge:

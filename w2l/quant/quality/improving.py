@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 
 def improve(model: keras.Layer, examples: Examples, kept: Collection[str] = ()) -> Judge:
-    """`kept` names quantizers whose range is to stay. Returns the judge of the held-out examples."""
+    """`kept` names quantizers whose range is to stay. Returns the judge of held-out examples."""
     wiring, (seen, unseen) = trace(model, examples.specs), examples.split()
     judge, sample = Judge(model, unseen.spread(128)), seen.spread(192)
     layers = [stage.layer for stage in wiring.stages if isinstance(stage.layer, WeightedLayer)]
@@ -59,7 +59,7 @@ def improve(model: keras.Layer, examples: Examples, kept: Collection[str] = ()) 
         surveys[strength].set_ranges()
 
     strengths = (0.0, *STRENGTHS) if groups else (0.0,)
-    strength = best("Channel scales at", {s: functools.partial(even_out, s) for s in strengths})
+    best("Channel scales at", {s: functools.partial(even_out, s) for s in strengths})
     surveys.clear()
     survey = Survey(model, wiring, examples, kept)
     survey.measure_harm(model, sample.spread(128).shortened())

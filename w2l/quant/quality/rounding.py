@@ -50,7 +50,7 @@ class Moments:
 
     def rounded(self, compensate: bool, snap: bool = False) -> tuple[np.ndarray, np.ndarray]:
         """A kernel and a bias for the layer. Without `snap`, each weight stays where it was when
-        its turn came to be rounded, which gives the same codes and is a better start to train from."""
+        its turn came, which gives the same codes and is a better start to train from."""
         grid, kernel = self.layer.weight_quant.grid, self.layer.kernel.numpy()
         scale, zero = grid.scale.numpy(), int(np.ravel(grid.zero_point)[0])
         limits, groups = (grid.first_code - zero, grid.last_code - zero), len(self.sums)

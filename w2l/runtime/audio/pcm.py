@@ -1,4 +1,4 @@
-"""Audio from a pipe. Raw 16-bit PCM, and plain samples after a WAV header, are read as they come."""
+"""Audio from a pipe. Raw 16-bit PCM, and samples after a WAV header, are read as they come."""
 
 import io
 import itertools
@@ -118,11 +118,12 @@ class PcmReader:
     def _check(self, content: bytes) -> None:
         """Only the first stretch that is not digital silence, so that no later bang stops it."""
         if self._unchecked is None:
-            return None
+            return
         content = self._unchecked + content
         while len(content) >= CHECKED_BYTES:
             first, content = content[:CHECKED_BYTES], content[CHECKED_BYTES:]
             if np.count_nonzero(np.diff(np.frombuffer(first, "<i2"))) > 500:
                 self._unchecked = None
-                return check_16_bit(first)
+                check_16_bit(first)
+                return
         self._unchecked = content

@@ -1,1 +1,1 @@
-"""Phrases, intents and wake words: a grammar becomes a graph of letters, and one search walks it."""
+"""Phrases, intents and wake words: each becomes a graph of letters, which one search walks."""

@@ -5,6 +5,7 @@ import json
 import math
 import zlib
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -86,6 +87,12 @@ class Grammar:
         ]
         text += bytes(-len(text) % 4)
         sizes = [len(ends), len(arcs), len(marks), len(text), graph.longest(), self.leniency]
-        parts = [[MARK, FORMAT_VERSION, *sizes], graph.first_arcs, ends, np.ravel(arcs), marks]
+        parts: list[Any] = [
+            [MARK, FORMAT_VERSION, *sizes],
+            graph.first_arcs,
+            ends,
+            np.ravel(arcs),
+            marks,
+        ]
         content = np.concatenate(parts).astype("<i4").tobytes() + text
         return content + zlib.crc32(content).to_bytes(4, "little")

@@ -33,7 +33,8 @@ def read_intents(source: IntentSource, alphabet: Alphabet) -> Grammar:
     document = copy.deepcopy(source) if isinstance(source, Mapping) else _load(Path(source))
     with at(name):
         intents = _parsed(document)
-    build, sentences, unusable = Builder(), [], {}
+    build, sentences = Builder(), []
+    unusable: dict[str, None] = {}
     common = Templates(build, alphabet, intents.language)
     for intent, block in ((key, b) for key, each in intents.intents.items() for b in each.data):
         templates = _templates(common, intents, block)

@@ -1,7 +1,7 @@
 """Whether the best sentence was really said. c/src/judge.c does the same.
 
 A cost says how much less likely something is than the model's own best reading of the same frames,
-in tenths of a natural logarithm. The numbers were fitted on the dev clips of benchmarks/commands.py.
+in tenths of a natural logarithm. The numbers were fitted with `benchmarks.commands --dev`.
 """
 
 import itertools

@@ -32,8 +32,8 @@ REMEMBERED = 1024  # frames
 UNFINISHED_SECONDS, MAY_GO_ON_SECONDS = 2.0, 0.9  # the pauses that a sentence may hold
 
 # A path is at an arc, whose letter it is saying, or at ~state, between letters. The loop that moves
-# it runs for every frame, so it is a plain tuple: (score, its latest Step, its first frame, the head
-# start that it had). A Step is (the arc, the score before it, its Moment, the step before).
+# it runs for every frame, so it is a plain tuple: (score, its latest Step, its first frame, the
+# head start that it had). A Step is (the arc, the score before it, its Moment, the one before).
 Path = tuple[int, Any, int, int]
 
 

@@ -36,7 +36,7 @@ def _identity(reader: "Reader", layer: Any, x: Any) -> Any:
 
 @reads(*STOCK_MOVES, *TRAINING_ONLY)
 def _kept(reader: "Reader", layer: Any, x: Node) -> Node:
-    kind = next(k for k in type(layer).__mro__ if k.__module__.startswith("keras."))
+    kind: Any = next(k for k in type(layer).__mro__ if k.__module__.startswith("keras."))
     options = kind.get_config(layer) | {"dtype": "float32"}
     del options["name"]
     if "data_format" in options:
@@ -90,7 +90,7 @@ def _time_distributed(reader: "Reader", layer: Any, x: Node) -> Node:
         last = isinstance(part, on_last) and np.ravel(part.axis).tolist() == [-1]
         if not (last or isinstance(part, alike)):
             raise Unsupported(f"TimeDistributed around {type(part).__name__}")
-    return reader.visit(inner, reader.name, (x,), {})  # type: ignore[no-any-return]
+    return reader.visit(inner, reader.name, (x,), {})
 
 
 def _training_options(layer: Any, part: str = "kernel") -> dict[str, Any]:
@@ -163,7 +163,7 @@ def _upsampling(reader: "Reader", layer: Any, x: Node) -> Node:
 @reads(*_both("AveragePooling*"))
 def average_pooling(reader: "Reader", layer: Any, x: Node) -> Node:
     options = {key: getattr(layer, key) for key in ("pool_size", "strides", "padding")}
-    signed = {"signed": True} if layer.padding == "same" else {}
+    signed: dict[str, Any] = {"signed": True} if layer.padding == "same" else {}
     return reader.add(QuantAveragePooling, x, **options, **signed)
 
 
@@ -201,7 +201,10 @@ def concatenate(reader: "Reader", layer: Any, inputs: list[Any]) -> Node:
 
 @reads("BatchNormalization")
 def _batch_norm(reader: "Reader", layer: Any, x: Node) -> Node:
-    parts, options = fold_batch_norm(np.float32(1), np.float32(0), layer), {"learn": True}
+    parts, options = (
+        fold_batch_norm(np.ones((), np.float32), np.zeros((), np.float32), layer),
+        {"learn": True},
+    )
     options["trainable"] = layer.trainable
     return reader.along(x, layer.axis, lambda x: reader.rescaled(x, *parts, **options))
 
@@ -266,7 +269,7 @@ def attended(
         raise Unsupported("attention with a mask that is computed; use_causal_mask works")
     if mask is not None:
         mask = np.asarray(mask, bool)
-        if (mask == np.tri(*mask.shape[-2:], dtype=bool)).all():
+        if (mask == np.tri(mask.shape[-2], mask.shape[-1], dtype=bool)).all():
             causal = True
         else:
             mask = mask[:, None] if mask.ndim == 3 else mask
@@ -298,16 +301,16 @@ def _attention(
 
     def projected(x: Node, part: str, gain: float = 1.0) -> Node:
         dense = getattr(layer, f"{part}_dense")
-        kernel = gain * np.reshape(np.array(dense.kernel), [x.shape[-1], -1])  # type: ignore[arg-type]
+        kernel = gain * np.reshape(np.array(dense.kernel), [x.shape[-1] or 1, -1])
         bias = None if dense.bias is None else gain * np.array(dense.bias)
         return reader.dense(x, kernel, bias, part=part, trainable=layer.trainable)
 
     def in_heads(x: Node) -> Node:
-        sizes = [x.shape[1], layer.num_heads, x.shape[2] // layer.num_heads]  # type: ignore[operator]
+        sizes = [x.shape[1], layer.num_heads, x.shape[2] // layer.num_heads]
         return reader.add(keras.layers.Reshape, x, part="heads", target_shape=sizes)
 
     sources = (query, "query", layer.key_dim**-0.5), (key or value, "key"), (value, "value")
-    parts = [in_heads(projected(*source)) for source in sources]  # type: ignore[arg-type]
+    parts = [in_heads(projected(*source)) for source in sources]
     y = attended(reader, parts, causal, mask, layer.dropout)
     sizes = [y.shape[1], layer.num_heads * layer.value_dim]
     return projected(

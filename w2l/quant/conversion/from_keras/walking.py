@@ -165,10 +165,10 @@ class KerasReader(Draft):
 
     def activated(self, function: Any, x: Node, name: str) -> Node:
         if isinstance(function, keras.Layer):
-            return self.visit(function, function.name, (x,), {})  # type: ignore[no-any-return]
+            return self.visit(function, function.name, (x,), {})
         if function is keras.activations.hard_silu:  # which alone refuses a symbolic tensor
             function = keras.ops.hard_silu
-        return self._called(function, (x,), {}, lambda _: name)  # type: ignore[no-any-return]
+        return self._called(function, (x,), {}, lambda _: name)
 
     def symbolic(self, x: Any) -> Any:
         is_node = isinstance(x, Node)

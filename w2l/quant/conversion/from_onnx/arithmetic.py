@@ -46,13 +46,13 @@ class Causal(Node):
     """Scores whose later columns are masked. A softmax does that itself, at any length."""
 
     def spelt_out(self, reader: "Reader") -> Node:
-        mask = np.where(np.tri(*shape_of(self)[-2:]), 0, -MASKED)
+        mask = np.where(np.tri(shape_of(self)[-2], shape_of(self)[-1]), 0, -MASKED)
         return reader.combined("+", self.inputs[0], mask)
 
 
 def masked(reader: "Reader", scores: Node, mask: np.ndarray) -> Node:
     """`scores + mask`, where the mask holds zeros and very low numbers."""
-    lower = np.tri(*mask.shape[-2:], dtype=bool) if mask.ndim > 1 else None
+    lower = np.tri(mask.shape[-2], mask.shape[-1], dtype=bool) if mask.ndim > 1 else None
     if lower is not None and mask.shape[-2] > 1 and ((mask == 0) == lower).all():
         return Causal(None, scores.name, (scores,), scores.shape)
     return reader.combined("+", scores, mask.clip(-MASKED)).but(in_float=True)
@@ -92,8 +92,8 @@ for _kind, _sign in {"Add": "+", "Sum": "+", "Sub": "-", "Mul": "*", "Div": "/"}
         functools.partial(combined, reader, sign), parts
     )
 for _kind in ("Abs", "Cos", "Erf", "Exp", "Log", "Sin", "Sqrt"):
-    TRANSLATIONS[_kind] = lambda reader, x, kind=_kind.upper(): reader.add(
-        FloatFunction, x, kind=kind
+    TRANSLATIONS[_kind] = lambda reader, x, kind=_kind: reader.add(
+        FloatFunction, x, kind=kind.upper()
     )
 TRANSLATIONS |= {
     "Neg": lambda reader, x: reader.rescaled(x, -1.0),

@@ -72,7 +72,7 @@ def _conv(reader: "Reader", x: Node, kernel: Any, bias: Any = None, **options: A
     _fixed(kernel, bias)
     window = Sliding(x, kernel.shape[2:], options)
     kernel = np.moveaxis(kernel, (0, 1), (-1, -2)).reshape(*window.taps, *kernel.shape[1::-1])
-    geometry = {"strides": window.strides, "dilation_rate": window.dilations}
+    geometry: dict[str, Any] = {"strides": window.strides, "dilation_rate": window.dilations}
     geometry |= {"padding": window.padding, "groups": options.get("group", 1)}
     return window.apply(
         reader, lambda x: reader.convolved(window.padded(reader, x), kernel, bias, **geometry)
@@ -120,7 +120,11 @@ def _pool(reader: "Reader", x: Node, kernel_shape: list[int], largest: bool, **r
         elif not window.same:
             raise Unsupported("padding that the average does not count, with a stride")
     stock = keras.layers.MaxPooling2D if window.axes[1:] else keras.layers.MaxPooling1D
-    geometry = {"pool_size": window.taps, "strides": window.strides, "padding": window.padding}
+    geometry: dict[str, Any] = {
+        "pool_size": window.taps,
+        "strides": window.strides,
+        "padding": window.padding,
+    }
     op, mode = (stock, "edge") if largest else (QuantAveragePooling, "constant")
     geometry |= {} if largest else {"signed": False}
     return window.apply(

@@ -1,6 +1,7 @@
-"""An ONNX file as a `Source`: its inputs and outputs, its graph, and onnxruntime to check against."""
+"""An ONNX file as a `Source`: its ends, its graph, and onnxruntime to check against."""
 
 import contextlib
+import functools
 import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -82,7 +83,7 @@ def _port(value: onnx.ValueInfoProto) -> Port:
 
 
 class _Part:
-    """The model between two cuts. Lengths and masks are no inputs of it: one example fills itself."""
+    """The model between two cuts. Lengths and masks are no inputs of it: it fills those itself."""
 
     def __init__(self, model: onnx.ModelProto, starts: Sequence[str], ends: Sequence[str]) -> None:
         self.model, self.weights = model, weights_of(model.graph)
@@ -122,10 +123,14 @@ class _Part:
         found, needed = [], files.nodes_between(self.model, (), names)[1]
         ports = {name: port for name, port in ports.items() if name in needed}
         floats = {name: port for name, port in ports.items() if port.dtype.kind == "f"}
+
+        def run(feeds: dict[str, Any]) -> Any:
+            return files.session(self.model, feeds, names).run(None, feeds)
+
         for length in np.multiply(LENGTHS[0], _unit(floats)).tolist():
             feeds = {name: np.ones(port.at(length), port.dtype) for name, port in floats.items()}
             feeds |= self._filled({k: v for k, v in ports.items() if k not in floats}, length)
-            found.append(_ran(lambda f=feeds: files.session(self.model, f, names).run(None, f)))
+            found.append(_ran(functools.partial(run, feeds)))
         return {
             name: Port(
                 a.dtype, tuple(m if m == n else None for m, n in np.c_[a.shape, b.shape].tolist())

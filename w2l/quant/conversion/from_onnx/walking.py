@@ -145,8 +145,10 @@ class OnnxReader(Draft):
         if max(size, *(np.size(x) for x in [0, *given])) > MOST_VALUES:
             raise Unsupported(f"it makes a constant of over {MOST_VALUES:,} values")
         feeds = dict(zip(node.input, given, strict=True))
-        ends = ([*map(onnx.helper.make_empty_tensor_value_info, x)] for x in (feeds, node.output))
-        graph = onnx.helper.make_graph([node], "one", *ends)  # a bare node gets the newest opset
+        reads, writes = (
+            [*map(onnx.helper.make_empty_tensor_value_info, x)] for x in (feeds, node.output)
+        )
+        graph = onnx.helper.make_graph([node], "one", reads, writes)  # alone it has no opset
         with np.errstate(all="ignore"):
             made = ReferenceEvaluator(graph, opsets={"": self.opset}).run(None, feeds)
         return [np.asarray(_in_float32(x)) for x in made]
