@@ -65,6 +65,7 @@ def test_every_sentence_means_what_hassil_says(tmp_path):
     for text, (intent, slots) in found.items():
         if not re.search("a hundred|(one|two|three)up", text):  # which hassil does not take
             theirs = hassil.recognize(text, intents)
+            assert theirs, text
             assert (theirs.intent.name, {k: v.value for k, v in theirs.entities.items()}) == (
                 intent,
                 slots,
