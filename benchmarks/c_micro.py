@@ -27,12 +27,7 @@ OnFinal = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.POINTER(ctypes.c_char_p
 
 
 class Options(ctypes.Structure):
-    _fields_ = [
-        ("network", RunNetwork),
-        ("on_final", OnFinal),
-        ("defaults", ctypes.c_byte * 24),
-        ("commands", ctypes.c_void_p * 4),
-    ]
+    _fields_ = [("network", RunNetwork), ("on_final", OnFinal), ("defaults", ctypes.c_byte * 56)]
 
 
 def golden() -> dict[str, Any]:

@@ -52,15 +52,17 @@ static int is_wake_word(w2l_search *s, int64_t first, int64_t last) {
 
 int w2l_judge(w2l_search *s, int64_t first, int64_t last) {
     if (s->is_wake) return is_wake_word(s, first, last);
-    int n = s->letters, total = 0, worst = 0, length = 0;
+    int n = s->letters, total = 0, worst = 0, length = 0, most = 0;
     for (int i = 0, run = 0, count = 0; i < n; i++) {
         total += s->costs[i], run += s->costs[i] - USUAL_COST, count++;
+        if (s->costs[i] > most) most = s->costs[i];
         if (run <= 0) run = count = 0;
         if (run > worst) worst = run, length = count;
     }
     float give = 2 * (1 - s->strictness);
     float rest = (float)(total - worst - USUAL_COST * (length - 1)) / (float)(n - length + 4);
-    if ((float)worst > give * (5 * rest + (float)(50 + n + s->grammar->leniency))) return 0;
+    float for_a_word = 55 + 5 * rest + 1.5f * (float)(n > 28 ? n : 28) + (float)s->grammar->leniency;
+    if ((float)worst + (float)most / 2 > give * for_a_word) return 0;
 
     int64_t near = w2l_frames(s->model, 0.36f), next = last + 1;
     float far = silence(s, first - w2l_frames(s->model, 1), first - near, 20);

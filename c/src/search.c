@@ -113,17 +113,23 @@ static int16_t new_step(w2l_search *s, int moved_count) {
     return -1;
 }
 
+static int is_between_words(const w2l_grammar *g, int32_t state) {
+    int found = g->ends[state] >= 0;
+    for (int32_t arc = g->first_arcs[state]; arc < g->first_arcs[state + 1]; arc++)
+        found |= w2l_arc(g, arc)[STARTS_WORD];
+    return found;
+}
+
 static int move_path(w2l_search *s, int count, w2l_path path, int softer) {
     const w2l_grammar *g = s->grammar;
     int32_t state = state_of(s, path.place), first = g->first_arcs[state];
-    int32_t stop = g->first_arcs[state + 1], is_between = g->ends[state] >= 0;
+    int32_t stop = g->first_arcs[state + 1];
     int32_t letter = path.place < 0 ? -1 : w2l_arc(g, path.place)[LETTER];
     int32_t least = higher(s->best - BEAM - path.lead, FLOOR) - path.score;
     path.is_new = 0;
     if (path.step >= 0) {
         if (s->steps[path.step].frame < s->frame - s->unfinished) return count;
-        for (int32_t arc = first; arc < stop; arc++) is_between |= w2l_arc(g, arc)[STARTS_WORD];
-        int32_t gap = s->gains[is_between ? s->model->classes - 1 : s->model->space];
+        int32_t gap = s->gains[is_between_words(g, state) ? s->model->classes - 1 : s->model->space];
         if (letter >= 0 && s->gains[letter] > least)
             count = offer(s->moved, count, path, path.place, s->gains[letter]);
         if (gap > least) count = offer(s->moved, count, path, ~state, gap);
@@ -186,6 +192,12 @@ static void rest(w2l_search *s) {
     s->path_count = count, s->best = higher(s->best - s->gap, 0), s->given -= (uint32_t)s->gap;
 }
 
+static int has_passed(const w2l_search *s, int32_t state) {
+    int step = s->steps[s->ending.path.step].before;
+    while (step >= 0 && state_of(s, s->steps[step].arc) != state) step = s->steps[step].before;
+    return step >= 0;
+}
+
 static int must_wait(const w2l_search *s) {
     const w2l_grammar *g = s->grammar;
     int64_t waited = s->frame - s->ending.frame;
@@ -194,8 +206,8 @@ static int must_wait(const w2l_search *s) {
         int32_t state = state_of(s, path->place), behind = s->ending.path.score - path->score;
         int pause = g->ends[state] < 0 ? s->unfinished : s->may_go_on;
         if (path->first <= s->ending.frame && behind <= (s->is_wake ? -1 : BEAM) &&
-            g->first_arcs[state] < g->first_arcs[state + 1] &&
-            s->frame - s->steps[path->step].frame < pause)
+            g->first_arcs[state] < g->first_arcs[state + 1] && !has_passed(s, state) &&
+            s->frame - s->steps[path->step].frame < (is_between_words(g, state) ? pause : s->hold))
             return 1;
     }
     return !s->is_wake && s->until == NEVER && waited < w2l_frames(s->model, FAR_AFTER_SECONDS) &&

@@ -127,7 +127,7 @@ def test_listen_answers_while_the_pipe_is_open(subtype, container):
         process.stdin.flush()
         line = process.stdout.readline().decode()
         assert process.poll() is None
-    assert (DIGITS_TEXT if container == "WAV" else "until the pipe closes") in line
+    assert ("two one" if container == "WAV" else "until the pipe closes") in line
 
 
 def test_a_wav_whose_cover_art_was_cut_off_is_read(tmp_path):

@@ -147,7 +147,7 @@ def _unread(decoder: Decoder, file: IO[bytes]) -> bytes:
         chunk and min(int.from_bytes(chunk[1], order) for order in ("little", "big")) <= size - end
     )
     is_tag = re.match(
-        rb"TAG|APETAGEX" if decoder.format == "MP3" else rb"\0?(TAG|APETAGEX|ID3)", rest
+        rb"TAG|APETAGEX" if decoder.format == "MP3" else rb"\0?(TAG|APETAGEX|ID3|id3 |LIST)", rest
     )
     return b"" if len(rest) < 8 or is_chunk or is_tag else rest
 

@@ -57,7 +57,7 @@ class Grammar:
         for state in reversed(range(len(counts))):
             further = sum(counts[graph.arcs[arc].target] for arc in graph.leaving(state))
             counts[state] = min(further + (graph.ends[state] is not None), 1e30)
-        return round(min(4.5 * math.log(counts[0]), 80))
+        return round(min(6 * math.log(counts[0]), 110))
 
     def to_bytes(self) -> bytes:
         """Little-endian 32-bit integers. docs/porting.md has the layout."""

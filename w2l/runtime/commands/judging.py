@@ -58,7 +58,7 @@ def is_command(found: Evidence, leniency: int, strictness: float, woken: bool) -
     # Each word must earn its place: no stretch may sound much worse than the rest does.
     worst, length = _worst_stretch(found.costs)
     rest = (total - worst - USUAL_COST * length + USUAL_COST) / (letters - length + 4)
-    if worst > give * (50 + 5 * rest + letters + leniency):
+    if worst + max(found.costs) / 2 > give * (55 + 5 * rest + 1.5 * max(letters, 28) + leniency):
         return False
 
     # Other speech often holds something like a short command, but seldom between two silences.

@@ -28,6 +28,7 @@ CHARGED_SECONDS = 0.45  # of each silence
 NO_LETTER = 55  # a frame whose best letter costs more is silence, and is not searched
 SOFTER = 30  # for a letter that is softer than the voice: from nothing at 6 dB to all at 14 dB
 UNDER_WAY = 20  # a best score below this is no sentence yet
+BETWEEN_WORDS = -1  # the blank's class
 REMEMBERED = 1024  # frames
 UNFINISHED_SECONDS, MAY_GO_ON_SECONDS = 2.0, 0.9  # the pauses that a sentence may hold
 
@@ -61,7 +62,8 @@ def _exits(grammar: Grammar) -> Any:
             is_between = graph.ends[state] is not None or any(arc.starts_word for _, arc in arcs)
             # CTC needs a blank between a letter and the same letter again.
             ways = [(n, a.letter, grammar.bonuses[n]) for n, a in arcs if a.letter != letter]
-            self[place] = letter, ~state, -1 if is_between else grammar.alphabet.space, ways
+            gap = BETWEEN_WORDS if is_between else grammar.alphabet.space
+            self[place] = letter, ~state, gap, ways
             return self[place]
 
     return Exits()
@@ -218,14 +220,18 @@ class Search:
         waited, graph = self._frame - ending.frame, self.grammar.graph
         if waited < self._hold:
             return True
+        passed = [graph.arcs[arc].target for arc, *_ in _steps(ending.path)]
+        least = ending.path[0] + (1 if self._is_wake else -BEAM)
         for place, (score, step, first, _) in self._paths.items():
-            state = ~self._exits[place][1]
-            if first <= ending.frame and score >= ending.path[0] - BEAM and graph.leaving(state):
-                pause = self._unfinished if graph.ends[state] is None else self._may_go_on
-                is_rival = score > ending.path[0] or not self._is_wake
-                if is_rival and self._frame - step[2].frame < pause:
-                    return True
-        return waited < self._short_hold and len(_steps(ending.path)) <= judging.SHORT
+            _, state, gap, _ = self._exits[place]
+            # One that only lags behind on the same way is no rival.
+            if first > ending.frame or score < least or ~state in passed[:-1]:
+                continue
+            pause = self._may_go_on if graph.ends[~state] is not None else self._unfinished
+            pause = pause if gap == BETWEEN_WORDS else self._hold
+            if graph.leaving(~state) and self._frame - step[2].frame < pause:
+                return True
+        return waited < self._short_hold and len(passed) <= judging.SHORT
 
     def _is_over(self) -> bool:
         first, last, _ = self._letters
