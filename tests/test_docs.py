@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from tests.support import ROOT
+from tests.support import ROOT, run_examples
 
 PAGES = [
     ROOT / "README.md",
@@ -23,3 +23,19 @@ def test_every_link_within_the_project_leads_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", prose(target), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+
+
+def test_the_numbers_of_the_walk_through_are_real():
+    names = run_examples("one-tensor.md")
+    codes = names["quantizer"](names["x"]) / names["quantizer"].grid.scale
+    assert [round(float(step)) for step in codes[0]] == [-103, -27, 0, 55, 90, 152]
+
+
+def test_the_new_op_of_the_architecture_page_exports_exactly():
+    assert run_examples("architecture.md")["file"].equal_codes > 100
+
+
+def test_the_readmes_python_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run_examples("../README.md")
+    assert (tmp_path / "model.tflite").exists()
