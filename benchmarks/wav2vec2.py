@@ -17,7 +17,7 @@ from w2l.files import write_atomically
 from w2l.runtime import Recognizer, read_audio
 from w2l.runtime.audio.reading import Samples
 
-PEER_SHARE = 4  # all four systems hear every fourth clip, and are timed on those
+PEER_SHARE = 10  # all four systems hear every tenth clip, and are timed on those
 
 
 def normalised(samples: Samples) -> Samples:

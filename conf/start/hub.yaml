@@ -6,7 +6,7 @@ defaults: [keras, _self_]
 data:
   transcripts: optional
   max_clips: 48
-  dev_share: 0.2
+  dev_share: 0.1
 train:
   quant_steps: 0
   quant_learning_rate: 0.00002

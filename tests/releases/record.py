@@ -61,7 +61,9 @@ def config_keys(root):
 if __name__ == "__main__":
     root, folder = Path.cwd(), Path(__file__).parent / sys.argv[1]
     folder.mkdir(exist_ok=True)
-    names = {(p, name) for p in PACKAGES for name in getattr(importlib.import_module(p), "__all__", ())}
+    names = {
+        (p, name) for p in PACKAGES for name in getattr(importlib.import_module(p), "__all__", ())
+    }
     for page in [*root.glob("docs/*.md"), *root.glob("examples/*.py")]:
         for module, listed in re.findall(r"^from (w2l\S*) import (.*)", page.read_text(), re.M):
             names |= {(module, name) for name in listed.split(", ")}

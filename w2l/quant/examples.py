@@ -15,7 +15,7 @@ from w2l.quant.layers import tracing
 Row = tuple[np.ndarray, ...]  # one example: an array for each input, with no batch axis
 
 BATCH_VALUES = 12_000_000  # in all the tensors of a batch, which Keras holds at once
-KEPT_VALUES = 150_000_000  # in all the tensors of an example, when they are kept for gradients
+KEPT_VALUES = 100_000_000  # in all the tensors of an example, when they are kept for gradients
 WILD = 8  # values that stand so many times above all the others
 
 

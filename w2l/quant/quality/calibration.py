@@ -15,13 +15,10 @@ from w2l.quant.layers.fake_quant import FakeQuant, Mode
 from w2l.quant.layers.weighted import WeightedLayer
 from w2l.quant.learning.control import use_mode
 from w2l.quant.lowering.wiring import Stage, Wiring
-from w2l.quant.quality.slopes import slopes
 
 # A value's bin is the top of its float32 bits: 64 bins to an octave, and no need to know the ends.
 SHIFT = 17
 BINS = 2 ** (32 - SHIFT)
-COARSE = 32  # bins that share a mean slope
-LEAST_HARM = 1e-3  # of the mean, since a slope tells only of small errors
 SAMPLE = 200_000  # values of a tensor in one batch
 SHRINKS = 0.97 ** np.arange(160)
 
@@ -31,45 +28,24 @@ def quantizer_of(stage: Stage) -> FakeQuant | None:
     return layer if isinstance(layer, FakeQuant) else getattr(layer, "output_quant", None)
 
 
-def _bins(values: np.ndarray) -> tuple[np.ndarray, int]:
-    """Of a sample of the values, and the step between those."""
-    # A step of one more than a multiple of the channels visits all of them.
-    step = values.size // SAMPLE // values.shape[-1] * values.shape[-1] + 1
-    step = step if step > 1 else values.size // SAMPLE | 1
-    return np.ascontiguousarray(values, np.float32).ravel()[::step].view(np.uint32) >> SHIFT, step
-
-
 class Histogram:
     def __init__(self) -> None:
         self.counts, self.low, self.high = np.zeros(BINS), 0.0, 0.0
-        self.harm = np.zeros((2, BINS // COARSE))  # squared slopes, and how many
 
     def add(self, values: np.ndarray) -> None:
         self.low, self.high = min(self.low, values.min()), max(self.high, values.max())
-        bins, step = _bins(values)
-        self.counts += step * np.bincount(bins, minlength=BINS)
+        # A step of one more than a multiple of the channels visits all of them.
+        step = values.size // SAMPLE // values.shape[-1] * values.shape[-1] + 1
+        step = step if step > 1 else values.size // SAMPLE | 1
+        bits = np.ascontiguousarray(values, np.float32).ravel()[::step].view(np.uint32)
+        self.counts += step * np.bincount(bits >> SHIFT, minlength=BINS)
 
-    def add_slopes(self, values: np.ndarray, slopes: np.ndarray) -> None:
-        bins, step = _bins(values)
-        squares = np.square(slopes.ravel()[::step], dtype=float)
-        self.harm += [np.bincount(bins // COARSE, x, BINS // COARSE) for x in (squares, None)]
-
-    def best_range(self, bits: int, caution: float, by_harm: bool = False) -> tuple[float, float]:
-        """The one with the least squared error, where clipping counts `caution` times over.
-
-        `by_harm` weighs each error by how far values of that size reach the model's output. Loud
-        frames before a layer norm hardly do, so their tail can go, for the sake of quiet ones.
-        """
+    def best_range(self, bits: int, caution: float) -> tuple[float, float]:
+        """The one with the least squared error, where clipping counts `caution` times over."""
         used = np.flatnonzero(self.counts)
         values = ((used << SHIFT) + 2 ** (SHIFT - 1)).astype(np.uint32).view(np.float32)
         values = np.append(values.clip(self.low, self.high), [self.low, self.high]).astype(float)
         counts = np.append(self.counts[used], [1, 1])
-        if by_harm and self.harm[0].any():
-            sums, seen = self.harm
-            known = np.flatnonzero(seen)
-            sizes = ((known * COARSE + COARSE // 2) << SHIFT).astype(np.uint32).view(np.float32)
-            each = (sums[known] / seen[known])[sizes.argsort()]
-            counts *= np.interp(values, np.sort(sizes), each) + LEAST_HARM * sums.sum() / seen.sum()
 
         def error(low: Any, high: Any) -> np.ndarray:
             low, high = (np.reshape(end, (-1, 1)) for end in (low, high))
@@ -131,18 +107,9 @@ class Survey:
                 views.append(reader.layer.what_matters)
         return [np.asarray] if np.asarray in views else views
 
-    def measure_harm(self, model: keras.Layer, batches: Iterable[Any]) -> None:
-        def histogram(call: tracing.Call) -> Histogram | None:
-            is_quantizer = isinstance(call.layer, FakeQuant)
-            return self.histograms.get(call.layer) if is_quantizer else None
-
-        for seed, batch in enumerate(batches):
-            for call, slope in slopes(model, batch, lambda call: bool(histogram(call)), seed):
-                self.histograms[call.layer].add_slopes(call.output.numpy(), slope)
-
-    def set_ranges(self, caution: float = 1.0, by_harm: bool = False) -> None:
+    def set_ranges(self, caution: float = 1.0) -> None:
         for quantizer, histogram in self.histograms.items():
-            quantizer.set_range(*histogram.best_range(quantizer.bits, caution, by_harm))
+            quantizer.set_range(*histogram.best_range(quantizer.bits, caution))
         for stage in self.wiring.stages:
             if isinstance(stage.layer, WeightedLayer) and not stage.layer.in_float:
                 _tame_bias(stage.layer, self._views(stage))

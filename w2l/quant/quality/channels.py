@@ -35,6 +35,11 @@ class Group:
     fixed: bool = False  # something in it would not come out the same
     applied: Any = 1.0  # what each channel has been divided by
 
+    @property
+    def is_free(self) -> bool:
+        """Whether its scales cost no weight any precision."""
+        return not _per_tensor(self.writers) and all(each.in_float for each in self.readers)
+
     def divide(self, factor: np.ndarray) -> None:
         factor = factor.astype(np.float32)
         for layer in self.writers:

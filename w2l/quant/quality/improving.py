@@ -14,16 +14,11 @@ from w2l.quant.lowering.wiring import trace
 from w2l.quant.quality import channels, rounding
 from w2l.quant.quality.calibration import Survey, fit_weights
 from w2l.quant.quality.fidelity import Judge
+from w2l.quant.quality.harm import HarmSurvey
 
 STRENGTHS = (0.5, 0.75, 1.0)
-# How much worse clipping is than rounding, and whether each error counts by its harm.
-RANGES = {
-    "by least error": (1.0, False),
-    "that clip little": (8.0, False),
-    "that clip nothing": (1e9, False),
-    "by least harm": (1.0, True),
-    "by least harm, that clip little": (8.0, True),
-}
+CAUTIONS = {"by least error": 1.0, "that clip little": 8.0, "that clip nothing": 1e9}
+DOUBTS = {"by least harm": 0.002, "by least harm, with care": 0.05}
 
 log = logging.getLogger(__name__)
 
@@ -35,15 +30,17 @@ def improve(model: keras.Layer, examples: Examples, kept: Collection[str] = ()) 
     layers = [stage.layer for stage in wiring.stages if isinstance(stage.layer, WeightedLayer)]
     layers = [layer for layer in dict.fromkeys(layers) if not layer.in_float]
 
-    def best(name: str, trials: dict[Any, Callable[[], Any]]) -> Any:
-        scores = {}
+    def best(name: str, trials: dict[Any, Callable[[], Any]], in_order: bool = False) -> None:
+        """Trials `in_order` go further and further, so the first that is clearly worse ends it."""
+        scores: dict[Any, float] = {}
         for choice, prepare in trials.items():
             prepare()
             scores[choice] = judge()
             log.info("%s %s: %.1f dB.", name, choice, scores[choice])
+            if in_order and scores[choice] < max(scores.values()) - 0.5:
+                break
         if (chosen := max(scores, key=scores.__getitem__)) != choice:
             trials[chosen]()
-        return chosen
 
     surveys, groups = {0.0: Survey(model, wiring, sample, kept)}, channels.find_groups(wiring, kept)
     if channels.centre(groups, surveys[0]):
@@ -59,11 +56,24 @@ def improve(model: keras.Layer, examples: Examples, kept: Collection[str] = ()) 
         surveys[strength].set_ranges()
 
     strengths = (0.0, *STRENGTHS) if groups else (0.0,)
-    best("Channel scales at", {s: functools.partial(even_out, s) for s in strengths})
+    best("Channel scales at", {s: functools.partial(even_out, s) for s in strengths}, True)
     surveys.clear()
     survey = Survey(model, wiring, examples, kept)
-    survey.measure_harm(model, sample.spread(128).shortened())
-    best("Ranges", {name: functools.partial(survey.set_ranges, *r) for name, r in RANGES.items()})
+    survey.set_ranges()
+    harms = HarmSurvey(model, survey, seen.spread(256).shortened())
+
+    def by_error(caution: float) -> None:
+        harms.undo()
+        fit_weights(layers)
+        survey.set_ranges(caution)
+
+    def by_harm(doubt: float) -> None:
+        by_error(1.0)
+        harms.apply(groups, doubt)
+        fit_weights(layers)
+
+    trials = {name: functools.partial(by_error, caution) for name, caution in CAUTIONS.items()}
+    best("Ranges", trials | {name: functools.partial(by_harm, x) for name, x in DOUBTS.items()})
     best("Rounding", _roundings(rounding.measure(model, layers, seen.spread(2048))))
     return judge
 
