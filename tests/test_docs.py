@@ -1,8 +1,12 @@
+import json
 import re
 
 import pytest
+import yaml
 
+from tests.runtime.test_grammars import LETTERS, meanings
 from tests.support import ROOT, run_examples
+from w2l.runtime.commands.intents import read_intents
 
 PAGES = [
     ROOT / "README.md",
@@ -31,11 +35,28 @@ def test_the_numbers_of_the_walk_through_are_real():
     assert [round(float(step)) for step in codes[0]] == [-103, -27, 0, 55, 90, 152]
 
 
-def test_the_new_op_of_the_architecture_page_exports_exactly():
-    assert run_examples("architecture.md")["file"].equal_codes > 100
+def test_the_op_of_the_architecture_page_is_the_real_one():
+    assert run_examples("architecture.md")["file"].equal_codes > 1000
+    shown = re.search(
+        r"class QuantTanh.*?3\.5\n", (ROOT / "docs/architecture.md").read_text(), re.S
+    )
+    assert shown[0] in (ROOT / "w2l/quant/layers/functions.py").read_text()
 
 
 def test_the_readmes_python_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     run_examples("../README.md")
     assert (tmp_path / "model.tflite").exists()
+
+
+@pytest.mark.slow
+def test_the_report_of_the_quality_page_gives_advice():
+    with pytest.warns(UserWarning, match="dB"):
+        assert run_examples("quality.md")["report"].advice
+
+
+def test_the_intents_of_the_commands_page_mean_what_it_shows():
+    page = (ROOT / "docs/commands.md").read_text()
+    source, shown = (re.search(f"```{kind}\n(.*?)```", page, re.S)[1] for kind in ("yaml", "json"))
+    shown, found = json.loads(shown), meanings(read_intents(yaml.safe_load(source), LETTERS))
+    assert found[shown["text"]] == (shown["intent"], shown["slots"])

@@ -34,9 +34,14 @@ def takes_every_call(new, old):
         if now is None:
             if each in ordered or not takes_any_name:
                 return False
-        elif each in ordered and new[place].split("=")[0] != name:
-            return False
-        elif has_default and ("=" not in now or (default and now != each.lstrip(":"))):
+        elif (
+            each in ordered
+            and new[place].split("=")[0] != name
+            or has_default
+            and "=" not in now
+            or default
+            and now not in (f"{name}={default}", f"{name}=None")
+        ):
             return False
     known = {each.lstrip(":").split("=")[0] for each in old}
     return all(name in known or "=" in each or "*" in each for name, each in names.items())

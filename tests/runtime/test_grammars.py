@@ -20,10 +20,10 @@ language: en
 intents:
   Set:
     data:
-      - sentences: ["<set> ([the] {name};to {level}[%| percent])", "what['s| is] {1..3:n} up"]
+      - sentences: ["<set> ([the] {name};to {level}[%| percent])"]
         slots: {domain: light, quick: true}
         requires_context: {domain: light}
-      - sentences: ["{state:power} {colour} light[s]"]
+      - sentences: ["{state:power} {colour} light[s]", "what['s| is] {1..3:n} up"]
         lists: {colour: {values: [red, "(sky|navy) blue", {in: pink, out: 7}]}}
 lists:
   name:

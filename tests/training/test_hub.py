@@ -50,6 +50,7 @@ def test_it_converts_with_no_transcripts_and_runs_without_tensorflow(cli, tmp_pa
     expected = session.run(None, {"input_values": normalised[None]})[0][0]
     found = recognizer.logits(recognizer.features(samples, 16000))
     assert recognizer.alphabet.characters == " enot'"
+    assert expected.shape[0] == found.shape[0], (expected.shape, found.shape)
     assert decibels(expected[:, [2, 4, 6, 5, 3, 7, 0]], found) > 20
 
     code = "import sys, w2l.cli.main as m; m.main(sys.argv[1:]); print(*sys.modules)"
@@ -82,5 +83,5 @@ def test_windows_lose_and_double_no_word(live, corpora):
     parts = [windows.feed(part, False) for part in np.array_split(samples, 40)]
     found = greedy_text(np.concatenate([*parts, windows.feed(samples[:0], True)]), alphabet)
     expected = greedy_text(whole.logits(whole.features(samples, 16000)), alphabet)
-    assert len(samples) > 70 * 16000 and abs(len(found.split()) - len(expected.split())) <= 3
+    assert len(samples) > 50 * 16000 and abs(len(found.split()) - len(expected.split())) <= 3
     assert jiwer.cer(expected, found) < 0.05

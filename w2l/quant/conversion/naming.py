@@ -6,7 +6,7 @@ A lone input or output whose name Keras made up is called "input" or "output".
 import functools
 import re
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 import keras
 import tensorflow as tf
@@ -17,8 +17,12 @@ MARK = ".out"  # on a layer that only gives a lone output its name
 
 
 def for_keras(name: str) -> str:
-    """A layer's name cannot hold a slash, and ONNX's names are full of them."""
-    return name.replace("%", "%25").replace("/", "%2F")
+    """A layer's name cannot hold a slash or a colon, and ONNX's names are full of them."""
+    return quote(name, safe="").replace("~", "%7E").replace("%", ">")
+
+
+def _from_keras(name: str) -> str:
+    return unquote(re.sub(">(?=[0-9A-F]{2})", "%", name))
 
 
 @functools.cache
@@ -48,7 +52,7 @@ def _names(structure: Any, usual: str) -> list[str]:
     if len(names) == 1:
         marked = names[0].endswith(MARK)
         names = [names[0].removesuffix(MARK) if marked else lone_name(names[0], usual)]
-    return [unquote(f"{n}_{i}" if n in names[:i] else n) for i, n in enumerate(names)]
+    return [_from_keras(f"{n}_{i}" if n in names[:i] else n) for i, n in enumerate(names)]
 
 
 def ends(model: keras.Model) -> tuple[Any, Any]:

@@ -74,6 +74,11 @@ class WeightedLayer(OneInputLayer):
     def group_count(self, channels: int) -> int:
         return channels if self.geometry(channels)[1] else self.groups
 
+    def converter_shape(self) -> tuple[int, ...]:
+        """The kernel's shape for TensorFlow's convolutions, as `stock_op` needs it."""
+        window, depthwise = self.geometry(self.kernel.shape[1])
+        return (1, 1, *self.kernel.shape) if depthwise else (*window.size, -1, self.kernel.shape[1])
+
     def add_grouped_kernel(self, channels: int, filters: int) -> None:
         groups = self.group_count(channels)
         if channels % groups or filters % groups:
