@@ -34,15 +34,12 @@ def takes_every_call(new, old):
         if now is None:
             if each in ordered or not takes_any_name:
                 return False
-        elif (
-            each in ordered
-            and new[place].split("=")[0] != name
-            or has_default
-            and "=" not in now
-            or default
-            and now not in (f"{name}={default}", f"{name}=None")
-        ):
+        elif each in ordered and new[place].split("=")[0] != name:
             return False
+        else:
+            kept = not default or now in (f"{name}={default}", f"{name}=None")  # None: it chooses
+            if has_default and not ("=" in now and kept):
+                return False
     known = {each.lstrip(":").split("=")[0] for each in old}
     return all(name in known or "=" in each or "*" in each for name, each in names.items())
 

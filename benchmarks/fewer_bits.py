@@ -1,0 +1,78 @@
+"""`english` with 4-bit and 2-bit kernels: WER against bytes, and the time of each file."""
+
+import json
+import time
+from pathlib import Path
+
+from matplotlib import pyplot
+
+from benchmarks.common import arguments, w2l
+from benchmarks.material import decoded, logits_of, read_speech
+from w2l.cli.tables import print_table, share
+from w2l.corpus.scoring import score
+from w2l.runtime import Recognizer, read_audio
+
+RULES = {"learned": "learned ranges", "frozen": "calibrated ranges"}
+TRAINING = ["train.quant_steps=150", "train.quant_learning_rate=0.0005", "quant.range_rate=0.007"]
+SIZES = {"4-bit": "quant.pointwise_bits=4", "2.3 MB": "quant.budget_bytes=2300000"}
+
+
+def converted(speech: Path, run: Path, *settings: str) -> Path:
+    """Each keeps matching the float model on 300 clips, with no use of their transcripts."""
+    if not (files := list(run.glob("export/*.tflite"))):
+        data = ["data=custom", f"data.train={speech}", "data.max_clips=300", "data.dev_share=0.02"]
+        start = ["init_from=english", "quant=int8", "train.float_steps=0", "train.batch_seconds=16"]
+        w2l("train", *start, *data, *settings, f"run_dir={run}")
+        w2l("export", f"run_dir={run}", "max_clips=8")
+    return (files or list(run.glob("export/*.tflite")))[0]
+
+
+def main() -> None:
+    parser = arguments(__doc__, an4=False)
+    parser.add_argument("librispeech", type=Path, help="holds test-clean and dev-clean")
+    parser.add_argument("shipped", type=Path, help="holds english's float.tflite and int8.tflite")
+    parser.add_argument("--plot", type=Path)
+    options = parser.parse_args()
+    files = {(kind, ""): options.shipped / f"{kind}.tflite" for kind in ("float", "int8")}
+    for rule in RULES:
+        for size, setting in SIZES.items():
+            run = options.work / f"english-{size.replace(' ', '')}-{rule}"
+            speech = options.librispeech / "dev-clean"
+            files[size, rule] = converted(speech, run, setting, f"quant.rule={rule}", *TRAINING)
+
+    clips = read_speech(options.librispeech, dev=False).utterances[::2]
+    systems = {key: Recognizer(path) for key, path in files.items()}
+    seconds = dict.fromkeys(systems, 0.0)
+    for clip in clips[::30]:
+        audio = read_audio(clip.audio)
+        for key, recognizer in systems.items():
+            start = time.process_time()
+            recognizer.transcribe(*audio)
+            seconds[key] += time.process_time() - start
+    rows, points = [], {}
+    for key, recognizer in systems.items():
+        texts = [decoded(recognizer, each) for each in logits_of(recognizer, clips, options.work)]
+        wer = score([clip.text.lower() for clip in clips], texts).wer
+        points[key] = len(recognizer.file.content) / 1e6, 100 * wer
+        parity = json.loads(files[key].with_suffix(".json").read_text())["parity"]
+        equal = share(parity["equal_codes"], parity["codes"]) if key[0] != "float" else ""
+        spent = f"{seconds[key] / seconds['int8', '']:.2f}"
+        rows.append([*key, f"{len(recognizer.file.content):,}", f"{wer:.2%}", equal, spent])
+    print_table(["file", "ranges", "bytes", "WER", "equal codes", "time"], rows)
+    if options.plot:
+        plot(points, options.plot)
+
+
+def plot(points: dict[tuple[str, str], tuple[float, float]], path: Path) -> None:
+    figure, axes = pyplot.subplots(figsize=(6, 3.6), layout="constrained")
+    for (rule, label), style in zip(RULES.items(), ("o-", "x--"), strict=True):
+        line = [points["int8", ""], *(points[size, rule] for size in SIZES)]
+        axes.plot(*zip(*line, strict=True), style, label=label)
+    axes.axhline(points["float", ""][1], color="grey", linewidth=1, label="float")
+    axes.set(xlabel="file size (MB)", ylabel="greedy WER (%)")
+    axes.legend()
+    figure.savefig(path, dpi=110)
+
+
+if __name__ == "__main__":
+    main()
