@@ -105,6 +105,7 @@ class FakeQuant(keras.layers.Layer):
         self.narrow = per_channel  # a layer also sets this on the quantizer of its weights
         self.pinned = rule == "frozen" and initial_range is not None  # calibration leaves it
         self.least_scale: Callable[[], tf.Tensor] | None = None  # a layer's, to fit its bias
+        self._settled = initial_range is not None  # so no trace needs the branch that calibrates
         self.mode = Mode.QUANTIZE
         self.observer: Callable[[tf.Tensor, tf.Tensor, tf.Tensor | None], None] | None = None
 
@@ -172,6 +173,7 @@ class FakeQuant(keras.layers.Layer):
         self.range_max.assign(high)
         if self.initial_range is None:
             self.calibrated.assign(1.0)
+            self._settled |= tf.executing_eagerly()
 
     def call(
         self,
@@ -245,7 +247,7 @@ class FakeQuant(keras.layers.Layer):
 
         if self.mode is Mode.CALIBRATE and not self.pinned:
             self.set_range(*fitted()[:2])
-        elif self.initial_range is None:
+        elif not self._settled:
             # Keras and tf.distribute both need assignments to stay outside a cond.
             values = tf.cond(self.has_range(), as_it_is, fitted)
             state = (self.range_min, self.range_max, self.calibrated)
