@@ -10,7 +10,7 @@ from w2l.runtime.commands.intents import read_intents
 
 PAGES = [
     ROOT / "README.md",
-    *(p for f in ("docs", "models", "data") for p in ROOT.glob(f"{f}/*.md")),
+    *(p for f in ("docs", "models", "data") for p in ROOT.glob(f"{f}/**/*.md")),
 ]
 
 

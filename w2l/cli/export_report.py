@@ -27,6 +27,8 @@ def print_report(report: Report) -> None:
         )
     if parity.inexact_ops:
         print(f"        These ops may be one code off: {', '.join(parity.inexact_ops)}.")
+    if parity.inexact_ops and parity.equal_codes < 0.99 * parity.codes:
+        print("        Later layers spread such a difference. Each layer alone passed its check.")
     if parity.float_ops:
         print(f"Float:  {listed(parity.float_ops)}.")
     print(f"Loss:   the logits keep {parity.snr_db:.1f} dB of the float model's.")

@@ -1,5 +1,6 @@
 """Tables that read in a terminal and paste into Markdown."""
 
+import itertools
 from collections.abc import Iterable, Sequence
 
 
@@ -16,6 +17,8 @@ def share(part: int, whole: int) -> str:
     return f"{part * 10_000 // whole / 100:g}%"
 
 
-def listed(names: Sequence[str], most: int = 12) -> str:
-    rest = f", and {len(names) - most} more, which the JSON lists" if names[most:] else ""
-    return ", ".join(names[:most]) + rest
+def listed(names: Sequence[str]) -> str:
+    """As many as fit on a line or two."""
+    fit = max(sum(total < 150 for total in itertools.accumulate(len(x) + 2 for x in names)), 1)
+    more = f", and {len(names) - fit} more, which the JSON lists" * (len(names) > fit)
+    return ", ".join(names[:fit]) + more

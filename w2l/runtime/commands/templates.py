@@ -117,7 +117,8 @@ class Templates:
         name, inline = part.list_name, part.get_inline_range()
         found = RangeSlotList(name, *inline) if inline else self.lists.get(name)
         if isinstance(found, TextSlotList):
-            values = [pair for value in found.values for pair in self._with_value(value)]
+            spoken = [each for each in found.values if not _is_sign(each.text_in)] or found.values
+            values = [pair for value in spoken for pair in self._with_value(value)]
             return self.build.either([self.spell(said, filled(value)) for said, value in values])
         if isinstance(found, RangeSlotList):
             numbers = list(itertools.islice(found.get_numbers(), MAX_VALUES + 1))
@@ -191,12 +192,12 @@ def _is_sign(part: parts.Expression) -> bool:
             return "".join(map(written, part.items))
         return part.text if isinstance(part, parts.TextChunk) else "a"
 
-    return bool(re.fullmatch(r"\s*[%&°$€£]\s*|\s*°\s*[cf]\s*", written(part).lower()))
+    return bool(re.fullmatch(r"\s*([%&°$€£]|°\s*[cf]|\d/\d)\s*", written(part).lower()))
 
 
 @functools.cache
 def _engine(language: str) -> RbnfEngine:
-    for name in (language.replace("-", "_"), re.split("[-_]", language)[0]):
+    for name in (language.replace("-", "_"), re.split("[-_]", language)[0].lower()):
         if name in RbnfEngine.get_supported_languages():
             return RbnfEngine.for_language(name)
     raise Unusable(f"numbers cannot be spelt in the language {language!r}; write them in letters")
