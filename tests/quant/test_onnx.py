@@ -61,8 +61,8 @@ def test_a_cut_float16_model_keeps_its_names(tmp_path):
     quantized = quantize(path, examples, inputs=["/mel"])
     assert compare(path, quantized, noise(4, 5, 4, seed=1), inputs=["/mel"]).snr_db > 25
     interpreter = Interpreter(model_content=export_model(quantized, examples[:1]).content)
-    ends = interpreter.get_input_details() + interpreter.get_output_details()
-    assert [each["name"] for each in ends] == ["/mel", "out:0"]
+    (signature,) = interpreter.get_signature_list().values()
+    assert signature == {"inputs": ["/mel"], "outputs": ["out:0"]}
     with pytest.raises(InputError, match="no tensor named /mell; did you mean /mel"):
         quantize(path, examples, inputs=["/mell"])
 

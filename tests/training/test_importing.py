@@ -24,7 +24,7 @@ from w2l.errors import InputError
 from w2l.export import export_model, feature_config
 from w2l.quant import Mode, quantize
 from w2l.runs.models import model_with
-from w2l.runtime import Recognizer, read_audio, recognizer
+from w2l.runtime import Recognizer, read_audio
 from w2l.training.starting import adopt_start
 
 TEXT = read_splits("demo/sentence.jsonl")["all"].utterances[0].text
@@ -55,16 +55,12 @@ def test_three_commands_take_a_stock_model_to_a_file_that_transcribes(cli, stock
 
 
 @pytest.mark.slow
-def test_it_says_that_it_cannot_stream_or_take_hours(cli, stock_run, monkeypatch):
+def test_it_exports_no_streaming_file_but_hears_live_audio(cli, stock_run):
     file = export(stock_run).file
-    assert_one_error_line(
-        cli("transcribe", "--stream", file, SENTENCE), "cannot stream", "utterance"
-    )
+    assert cli("transcribe", "--stream", file, SENTENCE)[0] == 0
     assert_one_error_line(
         cli("export", f"run_dir={stock_run}", "export=u8_stream"), "cannot stream"
     )
-    monkeypatch.setattr(recognizer, "MAX_WHOLE_SECONDS", 1)
-    assert_one_error_line(cli("transcribe", file, SENTENCE), "at most 1 s")
 
 
 @pytest.mark.slow

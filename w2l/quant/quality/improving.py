@@ -18,6 +18,7 @@ from w2l.quant.quality.harm import HarmSurvey
 
 STRENGTHS = (0.5, 0.75, 1.0)
 CAUTIONS = {"by least error": 1.0, "that clip little": 8.0, "that clip nothing": 1e9}
+HOPELESS_DB = 3  # below it, what looks like a gain is chance, so the first choice stays
 DOUBTS = {"by least harm": 0.002, "by least harm, with care": 0.05}
 
 log = logging.getLogger(__name__)
@@ -39,7 +40,7 @@ def improve(model: keras.Layer, examples: Examples, kept: Collection[str] = ()) 
             log.info("%s %s: %.1f dB.", name, choice, scores[choice])
             if in_order and scores[choice] < max(scores.values()) - 0.5:
                 break
-        if (chosen := max(scores, key=scores.__getitem__)) != choice:
+        if (chosen := max(scores, key=lambda each: max(scores[each], HOPELESS_DB))) != choice:
             trials[chosen]()
 
     surveys, groups = {0.0: Survey(model, wiring, sample, kept)}, channels.find_groups(wiring, kept)
