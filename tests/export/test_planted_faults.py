@@ -53,9 +53,7 @@ def spoil(file, operator):
         graph.tensors[operator.inputs[-1 if kind == "MUL" else 1 % len(operator.inputs)]].buffer
     ]
     if kind == "MUL" and buffer.data is not None and graph.tensors[operator.inputs[-1]].type == 0:
-        buffer.data = (buffer.data.view(np.float32) * 0.9).view(
-            np.uint8
-        )  # float gains may be equal
+        buffer.data = (buffer.data.view(np.float32) * 0.9).view(np.uint8)
         return True
     if kind in ("CONV_2D", "FULLY_CONNECTED", "MUL") and buffer.data is not None:
         before, buffer.data = buffer.data, np.roll(buffer.data, 4)

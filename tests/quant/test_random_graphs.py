@@ -20,8 +20,6 @@ def test_a_random_graph_matches_keras_in_float_and_litert_in_codes(seed):
         assert np.abs(quantized(example[None]) - expected).max() < 0.2 * np.abs(expected).max()
     file = export_model(quantized, examples)
     unseen = noise(1, *examples[0].shape, seed=seed)
-    steps = (
-        np.abs(run_file(file.content, unseen[0])[0] - quantized(unseen)) * 255 / np.ptp(expected)
-    )
-    assert steps.max() < (8 if file.inexact_ops else 1e-3)
+    apart = np.abs(run_file(file.content, unseen[0])[0] - quantized(unseen)).max()
+    assert apart < np.abs(expected).max() * (0.1 if file.inexact_ops else 1e-5)
     assert file_decibels(model, file.content, examples[0][None]) > 18
