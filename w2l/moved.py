@@ -24,7 +24,6 @@ MOVED = {
         **{name: f"model.{name}" for name in "checksum inspection network".split()},
         **{name: f"decoding.{name}" for name in "arpa beam_search lexicon lists".split()},
         "pauses": "decoding.pauses",
-        "phrases": "commands.phrases",
         "model_file": "model.file",
     },
 }

@@ -95,6 +95,7 @@ def test_w8a8_takes_channels_that_no_one_grid_can_hold():
 
 
 @pytest.mark.filterwarnings("ignore:the quantized model keeps")
+@pytest.mark.slow
 def test_learning_without_labels_helps_and_is_charted(tmp_path):
     model = deep(12)
     start, learnt = (quantize(model, X, "w2", steps=n, log_dir=tmp_path) for n in (0, 200))

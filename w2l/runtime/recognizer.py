@@ -1,9 +1,11 @@
 """Audio in, words out, from a model file alone."""
 
+import importlib
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,10 +15,8 @@ from w2l.runtime.alphabet import Alphabet
 from w2l.runtime.audio.features import FeatureStream, Frames, with_flush
 from w2l.runtime.audio.reading import BLOCK_SECONDS, AudioFile, Seconds, to_mono_float
 from w2l.runtime.commands.grammar import Grammar
-from w2l.runtime.commands.intents import IntentSource, read_intents
 from w2l.runtime.commands.listening import Listener
 from w2l.runtime.commands.loudness import Loudness
-from w2l.runtime.commands.phrases import read_phrases, read_wake_word
 from w2l.runtime.commands.search import Search
 from w2l.runtime.decoding.beam_search import BeamDecoder
 from w2l.runtime.decoding.greedy import Decoder, GreedyDecoder, Heard, Spelling
@@ -28,6 +28,13 @@ from w2l.runtime.model.hearing import Causal, Windowed
 from w2l.runtime.model.network import Network
 from w2l.runtime.settings import STRICTNESS, BeamSettings, Pauses
 from w2l.runtime.transcript import Command, Segment, Transcript, Word
+
+IntentSource = str | Path | Mapping[str, Any]
+
+
+def _reader(name: str) -> Any:
+    """Imported on demand: hassil and YAML would add a quarter to every command's start."""
+    return importlib.import_module(f"w2l.runtime.commands.{name}")
 
 
 class Recognizer:
@@ -78,7 +85,9 @@ class Recognizer:
         if not 0 <= strictness <= 1:
             raise InputError("the strictness must be between 0 and 1; correct it")
         self.strictness = strictness
-        self.wake = None if wake is None else read_wake_word(wake, self.alphabet)
+        self.wake: Grammar | None = None
+        if wake is not None:
+            self.wake = _reader("phrases").read_wake_word(wake, self.alphabet)
         self.phrases: Grammar | None = None  # the commands, from phrases or from intents
         self.has_intents = False
         if phrases is not None:
@@ -89,12 +98,14 @@ class Recognizer:
     def set_phrases(self, phrases: Lines) -> None:
         """Listen for these from now on, in streams that are already running too."""
         self._check_commands_allowed()
-        self.phrases, self.has_intents = read_phrases(phrases, self.alphabet), False
+        self.phrases = _reader("phrases").read_phrases(phrases, self.alphabet)
+        self.has_intents = False
 
     def set_intents(self, intents: IntentSource) -> None:
         """As `set_phrases`."""
         self._check_commands_allowed()
-        self.phrases, self.has_intents = read_intents(intents, self.alphabet), True
+        self.phrases = _reader("intents").read_intents(intents, self.alphabet)
+        self.has_intents = True
 
     def _check_commands_allowed(self) -> None:
         if self.lexicon:

@@ -22,12 +22,11 @@ from w2l.runtime.commands.templates import Templates, Unusable, at, finished
 
 log = logging.getLogger(__name__)
 
-IntentSource = str | Path | Mapping[str, Any]
 MAX_CHARACTERS = 2_000_000
 SHAPE = "intents: {NAME: {data: [{sentences: [TEMPLATE, ...]}]}}"
 
 
-def read_intents(source: IntentSource, alphabet: Alphabet) -> Grammar:
+def read_intents(source: str | Path | Mapping[str, Any], alphabet: Alphabet) -> Grammar:
     alphabet.check_spells_letters("the search for commands")
     name = "intents" if isinstance(source, Mapping) else str(source)
     document = copy.deepcopy(source) if isinstance(source, Mapping) else _load(Path(source))

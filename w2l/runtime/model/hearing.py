@@ -56,6 +56,7 @@ class Windowed:
         self._pause = pause and int(np.ceil(pause * rate / self._block)) + 1
         self._samples, self._count = np.zeros(0, np.float32), 0
         self._levels: list[float] = []  # of the blocks in `_samples`, in dB
+        self._early = 0
         self._unsure: Frames | None = None  # the last window's logits for the overlap
 
     @property
@@ -71,7 +72,7 @@ class Windowed:
         while (part := self._next_part()) is not None:
             parts.append(part)
         if last:
-            parts.append(self._joined(self._samples))
+            parts.append(self._joined(self._samples)[self._early :])
         return np.concatenate(parts)
 
     def _next_part(self) -> Frames | None:
@@ -87,7 +88,7 @@ class Windowed:
             recent, peak = self._levels[-self._pause :], max(self._levels)
             if max(recent) < peak - (SOFTER_DB if np.ptp(recent) < FLAT_DB else SILENT_DB):
                 logits = self._joined(self._samples[: (done + 1) * size])
-                return self._take(logits, (done + 1) * self._block)
+                return self._take(logits, (done + 1) * self._block, self._delay)
         if len(self._samples) <= self._window * self._step:
             return None
         logits = self._joined(self._samples[: self._window * self._step])
@@ -95,11 +96,13 @@ class Windowed:
         self._unsure = logits[sure:]
         return self._take(logits, sure)
 
-    def _take(self, logits: Frames, frames: int) -> Frames:
-        """Exactly so many frames, so that the time of each later one stays right."""
+    def _take(self, logits: Frames, frames: int, early: int = 0) -> Frames:
+        """Exactly so many frames, so that the time of each later one stays right. A model that
+        looks ahead gives an utterance's end in `early` more, which later parts then leave out."""
         self._samples = self._samples[frames * self._step :]
         del self._levels[: frames // self._block]
-        return np.concatenate([logits, self._blanks(frames)])[:frames]
+        given, self._early = self._early, max(self._early - frames, early)
+        return np.concatenate([logits, self._blanks(frames + early)])[given : frames + early]
 
     def _blanks(self, count: int) -> Frames:
         logits = np.full((count, self._network.metadata.classes), -20, np.float32)
