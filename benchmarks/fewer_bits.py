@@ -13,17 +13,17 @@ from w2l.corpus.scoring import score
 from w2l.runtime import Recognizer, read_audio
 
 RULES = {"learned": "learned ranges", "frozen": "calibrated ranges"}
-TRAINING = ["train.quant_steps=150", "train.quant_learning_rate=0.0005", "quant.range_rate=0.007"]
+TRAINING = ["train.quant_steps=100", "train.quant_learning_rate=0.0005", "quant.range_rate=0.007"]
 SIZES = {"4-bit": "quant.pointwise_bits=4", "2.3 MB": "quant.budget_bytes=2300000"}
 
 
 def converted(speech: Path, run: Path, *settings: str) -> Path:
-    """Each keeps matching the float model on 300 clips, with no use of their transcripts."""
+    """Each keeps matching the float model on 150 clips, with no use of their transcripts."""
     if not (files := list(run.glob("export/*.tflite"))):
-        data = ["data=custom", f"data.train={speech}", "data.max_clips=300", "data.dev_share=0.02"]
+        data = ["data=custom", f"data.train={speech}", "data.max_clips=150", "data.dev_share=0.02"]
         start = ["init_from=english", "quant=int8", "train.float_steps=0", "train.batch_seconds=16"]
         w2l("train", *start, *data, *settings, f"run_dir={run}")
-        w2l("export", f"run_dir={run}", "max_clips=8")
+        w2l("export", f"run_dir={run}", "max_clips=4")
     return (files or list(run.glob("export/*.tflite")))[0]
 
 
@@ -32,18 +32,20 @@ def main() -> None:
     parser.add_argument("librispeech", type=Path, help="holds test-clean and dev-clean")
     parser.add_argument("shipped", type=Path, help="holds english's float.tflite and int8.tflite")
     parser.add_argument("--plot", type=Path)
+    parser.add_argument("--rules", nargs="+", choices=RULES, default=list(RULES))
+    parser.add_argument("--every", type=int, default=4, help="take every so many clips (4)")
     options = parser.parse_args()
     files = {(kind, ""): options.shipped / f"{kind}.tflite" for kind in ("float", "int8")}
-    for rule in RULES:
+    for rule in options.rules:
         for size, setting in SIZES.items():
             run = options.work / f"english-{size.replace(' ', '')}-{rule}"
             speech = options.librispeech / "dev-clean"
             files[size, rule] = converted(speech, run, setting, f"quant.rule={rule}", *TRAINING)
 
-    clips = read_speech(options.librispeech, dev=False).utterances[::2]
+    clips = read_speech(options.librispeech, dev=False).utterances[:: options.every]
     systems = {key: Recognizer(path) for key, path in files.items()}
     seconds = dict.fromkeys(systems, 0.0)
-    for clip in clips[::30]:
+    for clip in clips[::20]:
         audio = read_audio(clip.audio)
         for key, recognizer in systems.items():
             start = time.process_time()
@@ -66,8 +68,8 @@ def main() -> None:
 def plot(points: dict[tuple[str, str], tuple[float, float]], path: Path) -> None:
     figure, axes = pyplot.subplots(figsize=(6, 3.6), layout="constrained")
     for (rule, label), style in zip(RULES.items(), ("o-", "x--"), strict=True):
-        line = [points["int8", ""], *(points[size, rule] for size in SIZES)]
-        axes.plot(*zip(*line, strict=True), style, label=label)
+        if line := [point for (_, each), point in points.items() if each == rule]:
+            axes.plot(*zip(points["int8", ""], *line, strict=True), style, label=label)
     axes.axhline(points["float", ""][1], color="grey", linewidth=1, label="float")
     axes.set(xlabel="file size (MB)", ylabel="greedy WER (%)")
     axes.legend()
