@@ -112,6 +112,8 @@ def fuzz(folder: Path, runs: int = -1, seconds: int = 0) -> int:
         f"-runs={runs}",
         f"-max_total_time={seconds}",
         "-seed=1",
+        "-rss_limit_mb=0",  # its peak would count the memory of the parent, too
+        "-malloc_limit_mb=2048",
         "-verbosity=0",
         "-print_final_stats=1",
     ]

@@ -164,7 +164,7 @@ class _Part:
                 k: [n or length for n in x[1:]] for k, x in zip(self.data, shapes, strict=True)
             }
             sources = [reader.source(name, shape) for name, shape in sizes.items()]
-            reader.values |= self._filled(self.others, length or max(*sizes.values())[-1])
+            reader.values |= self._filled(self.others, length or max(sizes.values())[-1])
             results = reader.results(self.nodes, self.ends)
             self._given = list(results)
             return Graph(_bare(sources), _bare([*results.values()]), tuple(results))
