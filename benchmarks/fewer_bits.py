@@ -33,11 +33,12 @@ def main() -> None:
     parser.add_argument("shipped", type=Path, help="holds english's float.tflite and int8.tflite")
     parser.add_argument("--plot", type=Path)
     parser.add_argument("--rules", nargs="+", choices=RULES, default=list(RULES))
+    parser.add_argument("--sizes", nargs="+", choices=SIZES, default=list(SIZES))
     parser.add_argument("--every", type=int, default=4, help="take every so many clips (4)")
     options = parser.parse_args()
     files = {(kind, ""): options.shipped / f"{kind}.tflite" for kind in ("float", "int8")}
     for rule in options.rules:
-        for size, setting in SIZES.items():
+        for size, setting in ((size, SIZES[size]) for size in options.sizes):
             run = options.work / f"english-{size.replace(' ', '')}-{rule}"
             speech = options.librispeech / "dev-clean"
             files[size, rule] = converted(speech, run, setting, f"quant.rule={rule}", *TRAINING)

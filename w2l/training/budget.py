@@ -57,7 +57,7 @@ def fit(start: FloatModel | None, quant: QuantConfig, batches: Batches) -> Quant
         raise InputError(
             f"with its narrowest kernels the file takes {least:,} bytes; raise quant.budget_bytes"
         )
-    if size - sum(saving[x, 4] for x in fast) <= budget:
+    if size - sum(saving[x, 4] for x in free) <= budget:  # 2 bits lose far more, so avoid them
         tiers[0] = tiers[0][: len(fast)]
     taken, cost = [], _costs(model, batches)
     for tier in tiers:
