@@ -19,7 +19,8 @@ def main() -> None:
     voices = Voices(options.orders, options.wake_words, options.speech, options.work, options.dev)
     recognizer, paths = Recognizer("english", intents=voices.intents), voices.order_files[::2]
     assert recognizer.phrases
-    seconds, found = [], defaultdict(list)
+    seconds = []
+    found: dict[str, list[object]] = defaultdict(list)
     with tempfile.TemporaryDirectory() as folder:
         grammar, out = Path(folder, "grammar"), Path(folder, "out")
         grammar.write_bytes(recognizer.phrases.to_bytes())
