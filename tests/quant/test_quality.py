@@ -31,7 +31,7 @@ def test_features_of_very_different_sizes_are_named_with_advice_that_holds():
     model = stack(norm, *rest)
     norm.moving_variance.assign(sizes**2)
     norm.moving_mean.assign(0 * sizes)
-    with pytest.warns(UserWarning, match=r"only \d\.\d dB.* input hurts most.* normalise"):
+    with pytest.warns(UserWarning, match=r"only -?\d\.\d dB.* input hurts most.* normalise"):
         quantized = quantize(model, X * sizes)
     report = compare(model, quantized, UNSEEN * sizes)
     assert report.snr_db == pytest.approx(

@@ -63,7 +63,7 @@ def test_every_sentence_means_what_hassil_says(tmp_path):
     intents, found = hassil.Intents.from_dict(yaml.safe_load(HOME)), from_yaml(tmp_path, HOME)
     assert len(found) > 150 and not any("fan" in text for text in found)
     for text, (intent, slots) in found.items():
-        if "a hundred" not in text:  # which hassil does not take
+        if "a hundred" not in text and "hundred and" not in text:  # which hassil does not take
             theirs = hassil.recognize(text, intents)
             assert theirs, text
             assert (theirs.intent.name, {k: v.value for k, v in theirs.entities.items()}) == (

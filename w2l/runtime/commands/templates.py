@@ -206,6 +206,7 @@ def _engine(language: str) -> RbnfEngine:
 @functools.lru_cache(2 * MAX_VALUES)
 def _in_words(number: float, language: str) -> tuple[str, ...]:
     ways = list(_engine(language).format_number(number).text_by_ruleset.values())
+    ways += [re.sub("hundred (?!and|thousand|million|point)", "hundred and ", way) for way in ways]
     ways += [re.sub("^one (?=hundred|thousand)", "a ", way) for way in ways]
     return tuple(dict.fromkeys(ways))
 

@@ -4,8 +4,10 @@ import numpy as np
 import soxr
 from numpy.typing import NDArray
 
+from w2l.runtime.alphabet import Alphabet
 from w2l.runtime.audio.features import FeatureStream, Frames, with_flush
 from w2l.runtime.audio.reading import Samples, Seconds, check_sample_rate
+from w2l.runtime.decoding.pauses import word_break
 from w2l.runtime.model.network import Network
 
 WINDOW_SECONDS = 30
@@ -56,7 +58,7 @@ class Windowed:
         self._pause = pause and int(np.ceil(pause * rate / self._block)) + 1
         self._samples, self._count = np.zeros(0, np.float32), 0
         self._levels: list[float] = []  # of the blocks in `_samples`, in dB
-        self._early = 0
+        self._early, self._break = 0, word_break(Alphabet(metadata.alphabet, metadata.pieces))
         self._unsure: Frames | None = None  # the last window's logits for the overlap
 
     @property
@@ -88,7 +90,8 @@ class Windowed:
             recent, peak = self._levels[-self._pause :], max(self._levels)
             if max(recent) < peak - (SOFTER_DB if np.ptp(recent) < FLAT_DB else SILENT_DB):
                 logits = self._joined(self._samples[: (done + 1) * size])
-                return self._take(logits, (done + 1) * self._block, self._delay)
+                part = self._take(logits, (done + 1) * self._block, self._delay)
+                return np.concatenate([part[:-1], self._break])  # no word goes on past a pause
         if len(self._samples) <= self._window * self._step:
             return None
         logits = self._joined(self._samples[: self._window * self._step])
