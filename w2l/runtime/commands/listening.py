@@ -9,7 +9,7 @@ from w2l.runtime.audio.features import Frames
 from w2l.runtime.commands.loudness import Levels
 from w2l.runtime.commands.search import Search
 from w2l.runtime.decoding.greedy import Heard, Spelling
-from w2l.runtime.decoding.pauses import Segmenter
+from w2l.runtime.decoding.pauses import LEAD_IN, Segmenter
 
 AWAKE_SECONDS = 5  # what counts must begin this soon after the wake word
 REPLAYED = 400  # frames that a new decoder can be given again
@@ -42,7 +42,7 @@ class Listener:
         self._make = make
         if self._decoder:
             opened = self._decoder.opened
-            self._start(self._frame if opened is None else max(opened - 4, 0))
+            self._start(self._frame if opened is None else max(opened - LEAD_IN, 0))
 
     def end_segment(self) -> None:
         if self._wake:
