@@ -1,3 +1,4 @@
+import logging
 import os
 import zlib
 from pathlib import Path
@@ -24,6 +25,14 @@ def pytest_runtest_setup(item):
     import keras
 
     keras.utils.set_random_seed(zlib.crc32(item.nodeid.encode()))
+
+
+@pytest.fixture(autouse=True)
+def logs_as_in_a_new_process():
+    """A command prints its logs, and would go on doing so for the tests that come after it."""
+    logger = logging.getLogger("w2l")
+    logger.handlers, logger.propagate = [], True
+    logger.setLevel(logging.NOTSET)
 
 
 @pytest.fixture(scope="session", autouse=True)
