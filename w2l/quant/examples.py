@@ -57,6 +57,14 @@ class Examples:
             count = max(count // 16, 1)
         return self.having(self.rows[:: -(-len(self.rows) // count)])
 
+    def few_batches(self, count: int) -> "Examples":
+        """Examples from all over, that make about so many batches at most."""
+        most = count * self._batch_size(self.rows[0])
+        return self.having(self.rows[:: -(-len(self.rows) // most)])
+
+    def _batch_size(self, row: Row) -> int:
+        return max(int(BATCH_VALUES / self.growth / _size(row)), 1)
+
     def shortened(self) -> "Examples":
         """Cut along time, where a backward pass over a whole one would need too much memory."""
         (spec, *others), most = tf.nest.flatten(self.specs), int(KEPT_VALUES / self.growth)
@@ -81,7 +89,7 @@ class Examples:
         for row in self.rows:
             groups.setdefault(_shapes(row), []).append(row)
         for rows in groups.values():
-            size = max(int(BATCH_VALUES / self.growth / _size(rows[0])), 1)
+            size = self._batch_size(rows[0])
             yield from (self.batch(rows[n : n + size]) for n in range(0, len(rows), size))
 
     def sized_for(self, model: Any) -> "Examples":

@@ -2,7 +2,7 @@
 is subclassed, and the file follows any edit to it."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,6 +34,13 @@ class Wiring:
     inputs: list[Stage]
     stages: list[Stage]  # all the others that an output depends on, in the order they run
     outputs: list[Stage]
+    # For a batch, the float tensors that the model and its layers read and write. It follows
+    # changes to the weights, and is several times faster than a deep model's eager call.
+    run: Callable[[Any], dict[Stage, tf.Tensor]]
+
+    def float_outputs(self, batch: Any) -> list[tf.Tensor]:
+        values = self.run(batch)
+        return [values[stage] for stage in self.outputs]
 
     @property
     def readers(self) -> dict[Stage, list[Stage]]:
@@ -47,23 +54,36 @@ class Wiring:
 def trace(model: keras.layers.Layer, specs: Any) -> Wiring:
     """`specs` is the model's argument, with a `tf.TensorSpec` for each tensor."""
     check_names(model)
-    ends: list[list[tf.Tensor]] = []
+    parts: list[list[Stage]] = []
 
-    def run(inputs: Any) -> None:
-        calls.clear()
-        ends[:] = tf.nest.flatten(inputs), tf.nest.flatten(model(inputs))
+    def watched() -> list[Stage]:
+        inputs, stages, outputs = parts
+        around = [each for stage in stages if stage.layer for each in (*stage.inputs, stage)]
+        return list(dict.fromkeys([*inputs, *around, *outputs]))
+
+    def run(inputs: Any) -> list[tf.Tensor]:
+        with tracing.recording() as calls:
+            results = tf.nest.flatten(model(inputs))
+        parts[:] = _stages(tf.nest.flatten(inputs), calls, results)
+        return [stage.output for stage in watched()]
 
     # In float mode each layer traces to a few ops, and the record says where it starts and ends.
-    with use_mode(model, Mode.FLOAT), tracing.recording() as calls:
-        graph = tf.function(run, autograph=False).get_concrete_function(specs).graph
+    with use_mode(model, Mode.FLOAT):
+        traced = tf.function(run, autograph=False).get_concrete_function(specs)
+    (inputs, stages, outputs), keys = parts, watched()
+    return Wiring(inputs, stages, outputs, lambda x: dict(zip(keys, traced(x), strict=True)))
+
+
+def _stages(
+    sources: list[tf.Tensor], calls: list[tracing.Call], results: list[tf.Tensor]
+) -> list[list[Stage]]:
     places = {call.output.ref(): place for place, call in enumerate(calls)}
-    sources, results = ends
 
     def read_by(tensor: tf.Tensor) -> Sequence[tf.Tensor]:
         place = places.get(tensor.ref())
         return moves.data_inputs(tensor) if place is None else calls[place].inputs
 
-    tensors = [tensor for op in graph.get_operations() for tensor in op.outputs]
+    tensors = [tensor for op in sources[0].graph.get_operations() for tensor in op.outputs]
     needed = {tensor.ref() for tensor in results}
     for tensor in reversed(tensors):
         if tensor.ref() in needed:
@@ -75,4 +95,4 @@ def trace(model: keras.layers.Layer, specs: Any) -> Wiring:
             layer = None if place is None else calls[place].layer
             made[tensor.ref()] = Stage(tensor, below, layer, place)
     stages, count = list(made.values()), len(sources)
-    return Wiring(stages[:count], stages[count:], [made[y.ref()] for y in results])
+    return [stages[:count], stages[count:], [made[y.ref()] for y in results]]

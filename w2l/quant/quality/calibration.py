@@ -4,16 +4,13 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
-import keras
 import numpy as np
 
 from w2l.quant.grids import ranges
-from w2l.quant.layers import tracing
 from w2l.quant.layers.attention import NEGLIGIBLE, without_negligible_logits
 from w2l.quant.layers.base import QuantLayer
-from w2l.quant.layers.fake_quant import FakeQuant, Mode
+from w2l.quant.layers.fake_quant import FakeQuant
 from w2l.quant.layers.weighted import WeightedLayer
-from w2l.quant.learning.control import use_mode
 from w2l.quant.lowering.wiring import Stage, Wiring
 
 # A value's bin is the top of its float32 bits: 64 bins to an octave, and no need to know the ends.
@@ -38,7 +35,7 @@ class Histogram:
         step = values.size // SAMPLE // values.shape[-1] * values.shape[-1] + 1
         step = step if step > 1 else values.size // SAMPLE | 1
         bits = np.ascontiguousarray(values, np.float32).ravel()[::step].view(np.uint32)
-        self.counts += step * np.bincount(bits >> SHIFT, minlength=BINS)
+        np.add.at(self.counts, bits >> SHIFT, float(step))
 
     def best_range(self, bits: int, caution: float) -> tuple[float, float]:
         """The one with the least squared error, where clipping counts `caution` times over."""
@@ -62,33 +59,27 @@ class Histogram:
 class Survey:
     """What the float tensors of a model hold. `kept` quantizers have a range that is to stay."""
 
-    def __init__(
-        self, model: keras.Layer, wiring: Wiring, batches: Iterable[Any], kept: Collection[str] = ()
-    ) -> None:
+    def __init__(self, wiring: Wiring, batches: Iterable[Any], kept: Collection[str] = ()) -> None:
         self.wiring, self._readers = wiring, wiring.readers
         self.histograms: dict[FakeQuant, Histogram] = defaultdict(Histogram)
         self.peaks: dict[Stage, Any] = defaultdict(float)  # of each channel
         self.means: dict[Stage, Any] = {}  # of each channel, in the first batch
-        stages = {stage.place: stage for stage in wiring.stages if quantizer_of(stage)}
-        views = {stage: self._views(stage) for stage in stages.values()}
+        views = {stage: self._views(stage) for stage in wiring.stages if quantizer_of(stage)}
 
-        def note(call: tracing.Call) -> None:
-            if (stage := stages.get(next(places))) is None:
-                return
-            values, quantizer = call.output.numpy(), quantizer_of(stage)
-            rows = values.reshape(-1, stage.output.shape[-1] or 1)
-            ends = np.stack([rows.min(axis=0), rows.max(axis=0)])
-            if quantizer and not (quantizer.pinned or quantizer.name in kept):
-                for view in views[stage]:
-                    self.histograms[quantizer].add(view(values))
-            if stage not in self.means:
-                self.means[stage] = rows.mean(axis=0)
-            self.peaks[stage] = np.maximum(self.peaks[stage], np.abs(ends).max(axis=0))
+        def note(tensors: dict[Stage, Any]) -> None:
+            for stage in views:
+                values, quantizer = np.asarray(tensors[stage]), quantizer_of(stage)
+                rows = values.reshape(-1, stage.output.shape[-1] or 1)
+                ends = np.stack([rows.min(axis=0), rows.max(axis=0)])
+                if quantizer and not (quantizer.pinned or quantizer.name in kept):
+                    for view in views[stage]:
+                        self.histograms[quantizer].add(view(values))
+                if stage not in self.means:
+                    self.means[stage] = rows.mean(axis=0)
+                self.peaks[stage] = np.maximum(self.peaks[stage], np.abs(ends).max(axis=0))
 
-        with use_mode(model, Mode.FLOAT), tracing.watching(note):
-            for batch in batches:
-                places = iter(range(2**31))
-                model(batch)
+        for batch in batches:
+            note(wiring.run(batch))
 
     def _views(self, stage: Stage) -> list[Callable[[np.ndarray], np.ndarray]]:
         """What each reader of a tensor can tell apart. A sigmoid cannot tell 20 from 200."""

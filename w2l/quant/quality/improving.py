@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 def improve(model: keras.Layer, examples: Examples, kept: Collection[str] = ()) -> Judge:
     """`kept` names quantizers whose range is to stay. Returns the judge of held-out examples."""
     wiring, (seen, unseen) = trace(model, examples.specs), examples.split()
-    judge, sample = Judge(model, unseen.spread(128)), seen.spread(192)
+    judge, sample = Judge(model, unseen.spread(128), wiring.float_outputs), seen.spread(192)
     layers = [stage.layer for stage in wiring.stages if isinstance(stage.layer, WeightedLayer)]
     layers = [layer for layer in dict.fromkeys(layers) if not layer.in_float]
 
@@ -43,25 +43,25 @@ def improve(model: keras.Layer, examples: Examples, kept: Collection[str] = ()) 
         if (chosen := max(scores, key=lambda each: max(scores[each], HOPELESS_DB))) != choice:
             trials[chosen]()
 
-    surveys, groups = {0.0: Survey(model, wiring, sample, kept)}, channels.find_groups(wiring, kept)
+    surveys, groups = {0.0: Survey(wiring, sample, kept)}, channels.find_groups(wiring, kept)
     if channels.centre(groups, surveys[0]):
-        surveys[0] = Survey(model, wiring, sample, kept)
+        surveys[0] = Survey(wiring, sample, kept)
 
     def even_out(strength: float) -> None:
         channels.undo(groups)
         if strength:
             channels.even_out(groups, surveys[0].peaks, strength)
         if strength not in surveys:
-            surveys[strength] = Survey(model, wiring, sample, kept)
+            surveys[strength] = Survey(wiring, sample, kept)
         fit_weights(layers)
         surveys[strength].set_ranges()
 
     strengths = (0.0, *STRENGTHS) if groups else (0.0,)
     best("Channel scales at", {s: functools.partial(even_out, s) for s in strengths}, True)
     surveys.clear()
-    survey = Survey(model, wiring, examples, kept)
+    survey = Survey(wiring, examples, kept)
     survey.set_ranges()
-    harms = HarmSurvey(model, survey, seen.spread(256).shortened())
+    harms = HarmSurvey(model, survey, seen.spread(256).few_batches(16).shortened())
 
     def by_error(caution: float) -> None:
         harms.undo()
@@ -75,7 +75,7 @@ def improve(model: keras.Layer, examples: Examples, kept: Collection[str] = ()) 
 
     trials = {name: functools.partial(by_error, caution) for name, caution in CAUTIONS.items()}
     best("Ranges", trials | {name: functools.partial(by_harm, x) for name, x in DOUBTS.items()})
-    best("Rounding", _roundings(rounding.measure(model, layers, seen.spread(2048))))
+    best("Rounding", _roundings(rounding.measure(wiring, layers, seen.spread(2048))))
     return judge
 
 

@@ -13,10 +13,9 @@ import numpy as np
 import scipy.linalg
 import tensorflow as tf
 
-from w2l.quant.layers import tracing
-from w2l.quant.layers.fake_quant import Mode
+from w2l.quant.examples import shapes_of
 from w2l.quant.layers.weighted import WeightedLayer
-from w2l.quant.learning.control import use_mode
+from w2l.quant.lowering.wiring import Stage, Wiring, trace
 
 DAMPING = 0.01  # of the mean variance, for inputs that the examples hardly move
 MOST_ROWS = 4096  # of one batch
@@ -43,7 +42,7 @@ class Moments:
         rows = rows[:: len(rows) // MOST_ROWS | 1]
         rows = rows.transpose(2, 0, 1, 3).reshape(groups, len(rows), -1)
         self._shift = rows.mean(axis=1, keepdims=True) if self._shift is None else self._shift
-        rows = rows - self._shift
+        rows = np.subtract(rows, self._shift, order="C")
         self.count, self.sums = self.count + rows.shape[1], self.sums + rows.sum(axis=1)
         if groups * rows.shape[2] ** 2 <= MOST_PRODUCTS:
             self.products += tf.matmul(rows, rows, transpose_a=True).numpy()
@@ -68,17 +67,17 @@ class Moments:
 
 
 def measure(
-    model: keras.Layer, layers: Sequence[WeightedLayer], batches: Iterable[Any]
+    wiring: Wiring, layers: Sequence[WeightedLayer], batches: Iterable[Any]
 ) -> list[Moments]:
     moments = {layer: Moments(layer) for layer in layers}
 
-    def note(call: tracing.Call) -> None:
-        if call.layer in moments:
-            moments[call.layer].add(call.inputs[0])
+    def note(tensors: dict[Stage, tf.Tensor]) -> None:
+        for stage in wiring.stages:
+            if stage.layer in moments:
+                moments[stage.layer].add(tensors[stage.inputs[0]])
 
-    with use_mode(model, Mode.FLOAT), tracing.watching(note):
-        for batch in batches:
-            model(batch)
+    for batch in batches:
+        note(wiring.run(batch))
     return list(moments.values())
 
 
@@ -86,7 +85,9 @@ def round_kernels(
     model: keras.layers.Layer, layers: Sequence[WeightedLayer], batches: Iterable[Any]
 ) -> None:
     """Put these layers' kernels on their calibrated grids."""
-    for moments in measure(model, layers, batches):
+    given = [tf.constant(batch, tf.float32) for batch in batches]
+    wiring = trace(model, shapes_of(given, given[0].shape.rank)[0])
+    for moments in measure(wiring, layers, given):
         moments.layer.correct(*moments.rounded(compensate=True, snap=True))
 
 

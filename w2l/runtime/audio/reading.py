@@ -71,8 +71,9 @@ def from_file(block: NDArray[np.float32]) -> Samples:
 
 def _mixed(channels: NDArray[np.floating]) -> NDArray[np.floating]:
     """The mean, unless the channels cancel, as they do when one was wired the wrong way round."""
-    mean = channels.mean(axis=1)
-    cancel = len(mean) >= 1000 and 100 * np.square(mean).mean() < np.square(channels).mean()
+    with np.errstate(all="ignore"):  # samples that are no numbers are refused later
+        mean = channels.mean(axis=1)
+        cancel = len(mean) >= 1000 and 100 * np.square(mean).mean() < np.square(channels).mean()
     return channels[:, np.abs(channels).max(axis=0).argmax()] if cancel else mean
 
 
