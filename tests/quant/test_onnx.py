@@ -83,8 +83,33 @@ def write(path, nodes, kind=onnx.TensorProto.FLOAT, **weights):
 
 def test_every_op_that_it_cannot_take_is_in_one_message(tmp_path):
     nodes = [("Atan", ["x"], ["a"]), ("Relu", ["a"], ["b"]), ("Hardmax", ["b"], ["c"])]
-    with pytest.raises(InputError, match="Atan.*Hardmax"):
+    with pytest.raises(InputError, match=r"Atan.*Hardmax.*outputs=\[NAME"):
         quantize(write(tmp_path / "m.onnx", nodes), noise(4, 9, 4))
+
+
+def test_a_quantized_model_is_told_so(tmp_path):
+    nodes = [("Relu", ["x"], ["a"]), ("DequantizeLinear", ["w", "s"], ["k"])]
+    nodes.append(("MatMul", ["a", "k"], ["y"]))
+    path = write(tmp_path / "m.onnx", nodes, w=np.ones((4, 2), np.int8), s=np.float32(0.1))
+    with pytest.raises(InputError, match="quantized already .* its float form"):
+        quantize(path, noise(4, 9, 4))
+
+
+def test_a_detector_that_never_fires_asks_for_other_examples(tmp_path):
+    nodes = [("MatMul", ["x", "w"], ["a"]), ("Add", ["a", "b"], ["c"]), ("Sigmoid", ["c"], ["y"])]
+    path = write(tmp_path / "m.onnx", nodes, w=noise(4, 1) / 4, b=np.float32([-16]))
+    with pytest.warns(UserWarning, match="add examples that make it answer"):
+        quantize(path, noise(8, 9, 4), "int8")
+
+
+def test_a_floor_may_follow_the_largest_value(tmp_path):
+    nodes = [("MatMul", ["x", "w"], ["a"]), ("ReduceMax", ["a"], ["top"])]
+    nodes += [("Squeeze", ["top"], ["one"]), ("Sub", ["one", "depth"], ["floor"])]
+    nodes += [("Clip", ["a", "floor"], ["y"])]
+    path = write(tmp_path / "m.onnx", nodes, w=noise(4, 6), depth=np.float32(4))
+    x, examples = noise(13, 4, seed=1), noise(16, 9, 4)
+    found = run_file(export_model(quantize(path, examples, "w8a8"), examples[:1]).content, x)
+    assert decibels(theirs(path, x)[0], found[0]) > 25
 
 
 def test_a_bad_file_gets_one_line(tmp_path):

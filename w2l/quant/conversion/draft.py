@@ -38,12 +38,12 @@ def translates(table: dict[str, Translation], *names: str) -> Callable[[Translat
     return register
 
 
-def refusal(faults: Sequence[str]) -> InputError:
+def refusal(faults: Sequence[str], way_out: str = "move them out of the model") -> InputError:
     listed = list(dict.fromkeys(faults))
     more = f" and {len(listed) - 20} more" if len(listed) > 20 else ""
     return InputError(
         f"cannot quantize {', '.join(listed[:20])}{more}; replace those with ops that "
-        "docs/your-model.md lists, or move them out of the model"
+        f"docs/your-model.md lists, or {way_out}"
     )
 
 

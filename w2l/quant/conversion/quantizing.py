@@ -16,12 +16,12 @@ from w2l.quant.conversion.building import build
 from w2l.quant.conversion.free_axes import WrongLength
 from w2l.quant.conversion.graph import Graph
 from w2l.quant.conversion.recipe import Recipe
-from w2l.quant.conversion.sources import Source, source_of
+from w2l.quant.conversion.sources import FAINT, Source, source_of
 from w2l.quant.examples import Examples
 from w2l.quant.layers.fake_quant import Mode
 from w2l.quant.learning.control import observe, quantizers, use_mode
 from w2l.quant.learning.matching import match
-from w2l.quant.quality.fidelity import POOR_DB
+from w2l.quant.quality.fidelity import POOR_DB, Judge
 from w2l.quant.quality.improving import improve
 from w2l.quant.quality.report import Report, report
 
@@ -77,7 +77,7 @@ def quantize(
         _print_fits(result, judge.batches[0])
         print(f"\n{report(result, given, None)}")
     if (kept := judge()) < POOR_DB:
-        warnings.warn(_poor(kept, report(result, given.spread(48), None)), stacklevel=2)
+        warnings.warn(_poor(kept, judge, given), stacklevel=2)
     return result
 
 
@@ -121,12 +121,17 @@ def _read(source: Source, examples: Examples) -> tuple[Graph, Examples]:
     return graph, fixed
 
 
-def _poor(snr_db: float, found: Report) -> str:
+def _poor(snr_db: float, judge: Judge, examples: Examples) -> str:
+    loss = f"the quantized model keeps only {snr_db:.1f} dB of the float model's output"
+    peak = max(np.abs(y).max() for y in tf.nest.flatten(judge.targets))
+    if peak < FAINT:  # a detector that was shown nothing to detect
+        return f"{loss}, which stays under {peak:.1g} here; add examples that make it answer."
+    found = report(judge.model, examples.spread(48), None)
     remedies = [f"to gain {each.gain_db:.0f} dB, {each.action}" for each in found.advice[:2]]
-    remedies = remedies or ["try steps=200, or a scheme that rounds less, such as int8 or w8a8"]
+    remedies = remedies or ["try steps=200, or a scheme that rounds less"]
     return (
-        f"the quantized model keeps only {snr_db:.1f} dB of the float model's output. "
-        f"{found.worst[0].name} hurts most: {'; '.join(remedies)}. w2l.quant.compare says more."
+        f"{loss}. {found.worst[0].name} hurts most: {'; '.join(remedies)}. "
+        "w2l.quant.compare says more."
     )
 
 

@@ -25,6 +25,7 @@ from w2l.quant.learning.control import find_layers, use_mode
 
 TOLERANCE = 1e-3  # of the largest output; folding and channel scales round in float32
 HALF_TOLERANCE = 0.1
+FAINT = 1e-3  # an output counts as at least this large: onnxruntime's sigmoid has steps of 6e-8
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ class Source:
             expected, found = np.asarray(wanted, np.float32), np.asarray(got, np.float32)
             error = np.inf
             if found.shape == expected.shape:
-                error = np.abs(found - expected).max() / max(np.abs(expected).max(), 1e-30)
+                error = np.abs(found - expected).max() / max(np.abs(expected).max(), FAINT)
             if not error <= self.tolerance:
                 raise InputError(
                     f"with its quantizers off, the new model differs from {self.name} by "

@@ -59,7 +59,7 @@ def masked(reader: "Reader", scores: Node, mask: np.ndarray) -> Node:
 
 
 def combined(reader: "Reader", sign: str, left: Operand, right: Operand) -> Node:
-    rank = max(len(shape_of(x)) for x in (left, right))
+    rank = max(1, *(len(shape_of(x)) for x in (left, right)))  # a layer needs an axis to work on
     if sign == "+" and not isinstance(left, Node):
         left, right = right, left
     if not isinstance(right, Node):
@@ -99,7 +99,6 @@ TRANSLATIONS |= {
     "Neg": lambda reader, x: reader.rescaled(x, -1.0),
     "Pow": lambda reader, x, exponent: reader.power(x, exponent),
     "Reciprocal": lambda reader, x: combined(reader, "/", np.float32(1), x),
-    "Clip": lambda reader, x, low=None, high=None: reader.clipped(x, low, high),
     "LeakyRelu": lambda reader, x, alpha=0.01: reader.clipped(x, 0, None, alpha),
     "Mean": lambda reader, *parts: reader.rescaled(
         TRANSLATIONS["Sum"](reader, *parts), 1 / len(parts)
@@ -158,6 +157,15 @@ def _extreme(reader: "Reader", *parts: Operand, sign: str) -> Node:
 
 TRANSLATIONS["Max"] = functools.partial(_extreme, sign="+")
 TRANSLATIONS["Min"] = functools.partial(_extreme, sign="-")
+
+
+@reads("Clip")
+def _clip(reader: "Reader", x: Node, low: Operand = None, high: Operand = None) -> Node:
+    if isinstance(low, Node):  # as in a floor that follows the loudest value
+        x, low = _extreme(reader, x, low, sign="+"), None
+    if isinstance(high, Node):
+        return _extreme(reader, reader.clipped(x, low, None), high, sign="-")
+    return reader.clipped(x, low, high)
 
 
 @reads("PRelu")

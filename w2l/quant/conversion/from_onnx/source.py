@@ -15,7 +15,7 @@ from w2l.errors import InputError
 from w2l.quant.conversion import free_axes
 from w2l.quant.conversion.draft import refusal
 from w2l.quant.conversion.from_onnx import files
-from w2l.quant.conversion.from_onnx.walking import OnnxReader, recurrent_ops, weights_of
+from w2l.quant.conversion.from_onnx.walking import CUT, OnnxReader, recurrent_ops, weights_of
 from w2l.quant.conversion.graph import Graph
 from w2l.quant.conversion.sources import HALF_TOLERANCE, TOLERANCE, Source
 from w2l.schema import did_you_mean
@@ -103,7 +103,7 @@ class _Part:
             self._check_inputs()
         except InputError as error:  # a state explains an odd input
             loops = list(recurrent_ops(self.nodes))
-            raise refusal(loops[:3]) if loops else error from None
+            raise refusal(loops[:3], CUT) if loops else error from None
 
     def _check_inputs(self) -> None:
         self._filled(self.others, 1)

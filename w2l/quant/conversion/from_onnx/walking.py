@@ -28,8 +28,9 @@ MOST_VALUES = 2**28  # in a constant that the file computes
 CAUSES = {
     **dict.fromkeys(["LSTM", "GRU", "RNN", "Loop", "Scan"], RECURRENT),
     **dict.fromkeys(["STFT", "DFT"], "a front end; cut it off with inputs=[NAME]"),
-    **dict.fromkeys(["QuantizeLinear", "DynamicQuantizeLinear"], "it is quantized already"),
 }
+CUT = "cut them off at a tensor with inputs=[NAME] or outputs=[NAME]"
+QUANTIZED = re.compile(r"(?i).*quantizelinear|QLinear.*|.*Integer|MatMulNBits")
 # What stands for a value after an op that could not be read, so that the others can be named too.
 LOST_TENSOR, LOST_CONSTANT = object(), object()
 
@@ -76,7 +77,8 @@ class OnnxReader(Draft):
                 [
                     f"{names[0]}{f' and {len(names) - 1} more' * bool(names[1:])} ({cause})"
                     for cause, names in self.faults.items()
-                ]
+                ],
+                CUT,
             )
         results = {}
         for name in (name for name in ends if isinstance(self.values.get(name), Node)):
@@ -113,6 +115,8 @@ class OnnxReader(Draft):
 
     def _translated(self, node: onnx.NodeProto, given: list[Any]) -> Any:
         kind, options = node.op_type, _attributes(node)
+        if QUANTIZED.fullmatch(kind):
+            raise InputError(f"the model is quantized already ({kind}); pass its float form")
         if node.domain not in ("", "ai.onnx"):
             raise Unsupported(f"from {node.domain}; export the model without optimising it")
         if kind in CAUSES or kind.startswith("Random"):
