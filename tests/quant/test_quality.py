@@ -79,8 +79,26 @@ def test_narrow_kernels_are_rounded_with_care_and_run_exactly(scheme, monkeypatc
         assert decibels(model(X), quantized(X)) > 90
     report = compare(model, quantized, UNSEEN)
     assert report.worst[0].bits < 8 and "8 bits" in report.advice[0].action
-    monkeypatch.setattr(improving, "_roundings", lambda _: {"none": lambda: None})
+    monkeypatch.setattr(improving, "_roundings", lambda *_: {"none": lambda: None})
     assert report.snr_db > decibels(model(UNSEEN), quantize(model, X, scheme)(UNSEEN)) + 2
+
+
+@pytest.mark.filterwarnings("ignore:the quantized model keeps")
+def test_each_narrow_kernel_makes_up_for_those_before_it(monkeypatch):
+    inputs = keras.Input([None, 5])
+    x = L.Dense(16)(inputs)
+    for _ in range(3):
+        x = x + L.Dense(16)(L.Dense(40, "relu")(x)) / 2
+    model = as_if_trained(keras.Model(inputs, L.Dense(4)(x)))
+    in_turn = through_a_file(model, X, UNSEEN, scheme="w2")[1]
+    monkeypatch.setattr(improving, "round_in_turn", lambda *_: {})
+    assert in_turn > decibels(model(UNSEEN), quantize(model, X, "w2")(UNSEEN)) + 3
+
+
+def test_a_convolution_with_a_long_hop_is_the_same_function():
+    model = keras.Sequential([keras.Input([None, 2]), L.Conv1D(4, 50, 20), L.Dense(3)])
+    file, kept = through_a_file(model, noise(16, 400, 2), noise(2, 517, 2, seed=1))
+    assert kept > 30 and file.equal_codes == file.codes
 
 
 def test_w8a8_takes_channels_that_no_one_grid_can_hold():

@@ -152,6 +152,14 @@ def test_export_model_attaches_the_alphabet_and_the_front_end(tmp_path, stock):
         export_model(quantized, examples, **options | {"front_end": feature_config("librosa_mel")})
 
 
+def test_a_stride_past_the_limit_is_named():
+    model = keras.Sequential([keras.Input([None, 39]), keras.layers.Conv1D(29, 1, 65)])
+    examples = np.random.default_rng(0).normal(size=(8, 650, 39))
+    with pytest.raises(InputError, match="every 65, and the limit is 64"):
+        options = {"alphabet": arm.ALPHABET, "front_end": "librosa_mfcc"}
+        export_model(quantize(model, examples), examples, **options)
+
+
 BLOCKS = [
     {"channels": 3, "kernel": 3, "stride": 3},
     {"channels": 3, "kernel": 3, "expand": 5, "residual": True},

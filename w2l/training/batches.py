@@ -159,13 +159,13 @@ class Batches:
         needed = self._frames_for(example) * self._stride + self._blueprint.model.trim
         return stretch(energies, needed) if len(energies) < needed else energies
 
-    def examples(self) -> Examples:
+    def examples(self, count: int = EXAMPLE_CLIPS) -> Examples:
         """Training clips from all over the corpus, as they were recorded, to calibrate on."""
         dataset, front_end, model = self._dataset, self._front_end, self._blueprint.model
         longest = round(EXAMPLE_SECONDS / front_end.frame_seconds)
         clips = [
             front_end.from_energies(dataset.store.read(example)[:longest])
-            for example in dataset.train[:: -(-len(dataset.train) // EXAMPLE_CLIPS)]
+            for example in dataset.train[:: -(-len(dataset.train) // count)]
         ]
         if not self._blueprint.is_a_users:  # a causal network can have its clips end to end
             joined = np.concatenate([with_flush(clip, model.look_ahead) for clip in clips])

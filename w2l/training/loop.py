@@ -26,7 +26,7 @@ from w2l.runs.models import (
     with_chosen_bits,
 )
 from w2l.training import budget
-from w2l.training.batches import Batches
+from w2l.training.batches import EXAMPLE_CLIPS, Batches
 from w2l.training.evaluation import evaluate
 from w2l.training.learner import Learner
 from w2l.training.optimizers import float_optimizer, quantized_optimizer
@@ -35,6 +35,7 @@ from w2l.training.starting import is_a_conversion, start_ranges
 
 MAX_BAD_STEPS_IN_A_ROW = 20
 HOPELESS_CER = 0.5
+NARROW_CLIPS = 280  # fitting whole kernels takes more examples than fitting ranges
 
 log = logging.getLogger(__name__)
 
@@ -82,7 +83,8 @@ class Loop:
                 quant = budget.fit(start, quant, self.batches)
             learner = self._quantized(start, quant)
             if start and is_a_conversion(self.config):
-                examples = self.batches.examples().sized_for(learner.model)
+                count = NARROW_CLIPS if quant.has_narrow_kernels else EXAMPLE_CLIPS
+                examples = self.batches.examples(count).sized_for(learner.model)
                 log.info("Calibrating. Each trial's figure is how near the logits stay to float.")
                 kept = improve(learner.model, examples)()
                 log.info("Quantized: the logits keep %.1f dB on held-out clips.", kept)

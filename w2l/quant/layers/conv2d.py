@@ -11,6 +11,8 @@ from w2l.quant.layers.base import Shape
 from w2l.quant.layers.dense import matmul
 from w2l.quant.layers.weighted import WeightedLayer
 
+LONG_HOP = 16  # as in an STFT, where the gradient of TensorFlow's convolution takes minutes
+
 
 def pair(value: int | Sequence[int]) -> Pair:
     return (value, value) if isinstance(value, int) else (value[0], value[1])
@@ -25,6 +27,11 @@ def convolve(
         return tf.concat([convolve(*part, window, False) for part in parts], -1)
     if window.size == window.strides == (1, 1) and not depthwise:
         return matmul(x, kernel)
+    long_hop = window.strides[1] >= LONG_HOP and window.padding == "VALID"
+    if long_hop and x.shape[1] == 1 and not depthwise:
+        frames = tf.signal.frame(x, window.size[1], window.strides[1], axis=2)
+        rows = tf.reshape(frames, [*tf.unstack(tf.shape(frames)[:3]), kernel.shape[0]])
+        return matmul(tf.ensure_shape(rows, [*frames.shape[:3], None]), kernel)
     kernel = tf.reshape(kernel, [*window.size, x.shape[-1], -1])
     if not depthwise:
         return tf.nn.convolution(x, kernel, window.strides, window.padding, None, window.dilation)

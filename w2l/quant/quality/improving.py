@@ -10,11 +10,13 @@ import keras
 
 from w2l.quant.examples import Examples
 from w2l.quant.layers.weighted import WeightedLayer
-from w2l.quant.lowering.wiring import trace
+from w2l.quant.lowering.wiring import Wiring, trace
 from w2l.quant.quality import channels, rounding
 from w2l.quant.quality.calibration import Survey, fit_weights
 from w2l.quant.quality.fidelity import Judge
 from w2l.quant.quality.harm import HarmSurvey
+from w2l.quant.quality.in_turn import round_in_turn
+from w2l.quant.quality.rounding import Rounded
 
 STRENGTHS = (0.5, 0.75, 1.0)
 CAUTIONS = {"by least error": 1.0, "that clip little": 8.0, "that clip nothing": 1e9}
@@ -27,7 +29,8 @@ log = logging.getLogger(__name__)
 def improve(model: keras.Layer, examples: Examples, kept: Collection[str] = ()) -> Judge:
     """`kept` names quantizers whose range is to stay. Returns the judge of held-out examples."""
     wiring, (seen, unseen) = trace(model, examples.specs), examples.split()
-    judge, sample = Judge(model, unseen.spread(128), wiring.float_outputs), seen.spread(192)
+    judge = Judge(model, unseen.spread(128).few_batches(16), wiring.float_outputs)
+    sample = seen.spread(192).few_batches(48)
     layers = [stage.layer for stage in wiring.stages if isinstance(stage.layer, WeightedLayer)]
     layers = [layer for layer in dict.fromkeys(layers) if not layer.in_float]
 
@@ -75,17 +78,22 @@ def improve(model: keras.Layer, examples: Examples, kept: Collection[str] = ()) 
 
     trials = {name: functools.partial(by_error, caution) for name, caution in CAUTIONS.items()}
     best("Ranges", trials | {name: functools.partial(by_harm, x) for name, x in DOUBTS.items()})
-    best("Rounding", _roundings(rounding.measure(wiring, layers, seen.spread(2048))))
+    best("Rounding", _roundings(wiring, layers, seen.spread(2048)))
     return judge
 
 
-def _roundings(moments: Sequence[rounding.Moments]) -> dict[str, Callable[[], None]]:
-    def use(weights: list[Any]) -> None:
-        for each, (kernel, bias) in zip(moments, weights, strict=True):
-            each.layer.correct(kernel, bias)
+def _roundings(
+    wiring: Wiring, layers: Sequence[WeightedLayer], examples: Examples
+) -> dict[str, Callable[[], None]]:
+    def use(weights: dict[WeightedLayer, Rounded]) -> None:
+        for layer, rounded in weights.items():
+            rounded.give_to(layer)
 
-    nearest = [(each.layer.kernel.numpy(), each.layer.bias.numpy()) for each in moments]
-    shifted = [(k, each.rounded(False)[1]) for each, (k, _) in zip(moments, nearest, strict=True)]
-    compensated = [each.rounded(True) for each in moments]
+    moments = rounding.measure(wiring, layers, examples)
+    nearest = {layer: Rounded.of(layer) for layer in layers}
+    shifted = {m.layer: nearest[m.layer]._replace(bias=m.rounded(False).bias) for m in moments}
+    compensated = {each.layer: each.rounded(True) for each in moments}
     ways = {"to the nearest": nearest, "with bias correction": shifted, "by GPTQ": compensated}
+    if narrow := [layer for layer in layers if layer.weight_quant.bits < 8]:
+        ways["layer by layer"] = compensated | round_in_turn(wiring, narrow, examples)
     return {name: functools.partial(use, weights) for name, weights in ways.items()}

@@ -6,7 +6,7 @@ correction: inputs have a mean, so rounded weights shift each output by a consta
 """
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
@@ -21,49 +21,111 @@ DAMPING = 0.01  # of the mean variance, for inputs that the examples hardly move
 MOST_ROWS = 4096  # of one batch
 MOST_PRODUCTS = 2**24 + 2**14  # in a layer's covariance; a wider layer gets only its bias corrected
 BLOCK = 128
+WIDER = (1.0, 1.12, 1.25)  # steps to try: compensation spreads the weights, and needs room
+SWEEPS = 3
+
+Limits = tuple[int, int]  # the least and the most steps
+
+
+class Rounded(NamedTuple):
+    """Weights for a layer, with the range of its kernel."""
+
+    kernel: np.ndarray
+    bias: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+
+    @classmethod
+    def of(cls, layer: WeightedLayer) -> "Rounded":
+        ends = layer.weight_quant.range_min, layer.weight_quant.range_max
+        return cls(*(each.numpy() for each in (layer.kernel, layer.bias, *ends)))
+
+    def give_to(self, layer: WeightedLayer) -> None:
+        layer.correct(self.kernel, self.bias)
+        layer.weight_quant.set_range(self.low, self.high)
 
 
 class Moments:
-    """Of the values that each of a layer's sums reads, for each group of channels."""
+    """Of the values that each of a layer's sums reads, for each group of channels.
+
+    Inside, a kernel is [groups, inputs, filters], and a covariance [groups, inputs, inputs].
+    """
 
     def __init__(self, layer: WeightedLayer) -> None:
         self.layer, self.count = layer, 0
         self.sums: Any = 0.0
         self.products: Any = 0.0
+        self._lack_sums: Any = 0.0
+        self._lack_products: Any = 0.0
         self._shift: Any = None  # a first guess at the mean, so that float32 keeps the variance
 
-    def add(self, x: tf.Tensor) -> None:
+    def add(self, x: tf.Tensor, lack: tf.Tensor | None = None) -> None:
+        """`lack` is what the layer's sums for `x` are short of, and are to make up."""
         channels, image = x.shape[-1], self.layer.as_image(x)
         window, groups = self.layer.geometry(channels)[0], self.layer.group_count(channels)
         if window.size != (1, 1) or window.strides != (1, 1):
             sizes = ([1, *pair, 1] for pair in (window.size, window.strides, window.dilation))
             image = tf.image.extract_patches(image, *sizes, window.padding)
         rows = image.numpy().reshape(-1, image.shape[-1] // channels, groups, channels // groups)
-        rows = rows[:: len(rows) // MOST_ROWS | 1]
-        rows = rows.transpose(2, 0, 1, 3).reshape(groups, len(rows), -1)
+        count, every = len(rows), len(rows) // MOST_ROWS | 1
+        rows = rows[::every].transpose(2, 0, 1, 3).reshape(groups, -(-count // every), -1)
         self._shift = rows.mean(axis=1, keepdims=True) if self._shift is None else self._shift
         rows = np.subtract(rows, self._shift, order="C")
         self.count, self.sums = self.count + rows.shape[1], self.sums + rows.sum(axis=1)
         if groups * rows.shape[2] ** 2 <= MOST_PRODUCTS:
             self.products += tf.matmul(rows, rows, transpose_a=True).numpy()
+        if lack is not None:
+            short = lack.numpy().reshape(count, groups, -1)[::every].swapaxes(0, 1)
+            self._lack_sums += short.sum(axis=1)
+            self._lack_products += tf.matmul(rows, short, transpose_a=True).numpy()
 
-    def rounded(self, compensate: bool, snap: bool = False) -> tuple[np.ndarray, np.ndarray]:
-        """A kernel and a bias for the layer. Without `snap`, each weight stays where it was when
-        its turn came, which gives the same codes and is a better start to train from."""
-        grid, kernel = self.layer.weight_quant.grid, self.layer.kernel.numpy()
-        scale, zero = grid.scale.numpy(), int(np.ravel(grid.zero_point)[0])
-        limits, groups = (grid.first_code - zero, grid.last_code - zero), len(self.sums)
-        steps = (kernel / scale).reshape(len(kernel), groups, -1).swapaxes(0, 1)
-        offset = self.sums / self.count
+    def rounded(self, compensate: bool, snap: bool = False) -> Rounded:
+        """Without `snap`, each weight stays where it was when its turn came, which gives the same
+        codes and is a better start to train from."""
+        kernel, scale, limits = self._on_its_grid()
+        steps = kernel / scale
         if compensate and np.ndim(self.products):
-            covariance = self.products / self.count - offset[:, :, None] * offset[:, None]
-            steps = _compensated(steps, covariance.astype(float), limits, self.count)
+            steps = _compensated(steps, self._covariance(), limits)
         whole = np.rint(steps).clip(*limits)
         near = whole if snap else whole + (steps - whole).clip(-0.49, 0.49) if compensate else steps
-        whole, near = (x.swapaxes(0, 1).reshape(kernel.shape) * scale for x in (whole, near))
-        lost = (kernel - whole).reshape(len(kernel), groups, -1)
-        shift = np.einsum("gk,kgf->gf", offset + self._shift[:, 0], lost).ravel()
-        return near.astype(np.float32), (self.layer.bias.numpy() + shift).astype(np.float32)
+        return self._result(whole * scale)._replace(kernel=self._as_matrix(near * scale))
+
+    def refitted(self) -> Rounded:
+        """With more care, for few bits: make up the lack, and choose each filter's step too."""
+        if not np.ndim(self.products):
+            return self.rounded(compensate=False, snap=True)
+        (kernel, first, limits), covariance = self._on_its_grid(), self._covariance()
+        mean, lack = self.sums / self.count, self._lack_sums / self.count
+        together = self._lack_products / self.count - mean[:, :, None] * lack[:, None]
+        kernel = (kernel + np.linalg.solve(covariance, together)).astype(np.float32)
+        free = self.layer.weight_quant.per_channel
+        codes, scale = _searched(kernel, covariance, first, limits, free)
+        result, wider = self._result(codes * scale, lack), (scale / first).ravel() if free else 1
+        return result._replace(low=result.low * wider, high=result.high * wider)
+
+    def _on_its_grid(self) -> tuple[np.ndarray, np.ndarray, Limits]:
+        grid, kernel = self.layer.weight_quant.grid, self.layer.kernel.numpy()
+        zero, groups = int(np.ravel(grid.zero_point)[0]), len(self.sums)
+        scale = np.broadcast_to(grid.scale, kernel.shape[1:]).reshape(groups, 1, -1)
+        grouped = kernel.reshape(len(kernel), groups, -1).swapaxes(0, 1)
+        return grouped, scale, (grid.first_code - zero, grid.last_code - zero)
+
+    def _covariance(self) -> np.ndarray:
+        mean, size = self.sums / self.count, self.sums.shape[1]
+        found = (self.products / self.count - mean[:, :, None] * mean[:, None]).astype(float)
+        # With few rows for each input, much of what looks like correlation is chance.
+        damping = (DAMPING + 0.05 * size / self.count) * found.trace(axis1=1, axis2=2) / size
+        return found + np.eye(size) * (damping[:, None, None] + 1e-12)
+
+    def _as_matrix(self, kernel: np.ndarray) -> np.ndarray:
+        return kernel.swapaxes(0, 1).reshape(self.layer.kernel.shape).astype(np.float32)
+
+    def _result(self, kernel: np.ndarray, lack: Any = 0.0) -> Rounded:
+        """With the bias that keeps the mean of each sum."""
+        mean, before = self.sums / self.count + self._shift[:, 0], Rounded.of(self.layer)
+        shift = np.einsum("gk,gkf->gf", mean, self._on_its_grid()[0] - kernel) + lack
+        bias = (before.bias + shift.ravel()).astype(np.float32)
+        return before._replace(kernel=self._as_matrix(kernel), bias=bias)
 
 
 def measure(
@@ -88,20 +150,40 @@ def round_kernels(
     given = [tf.constant(batch, tf.float32) for batch in batches]
     wiring = trace(model, shapes_of(given, given[0].shape.rank)[0])
     for moments in measure(wiring, layers, given):
-        moments.layer.correct(*moments.rounded(compensate=True, snap=True))
+        moments.rounded(compensate=True, snap=True).give_to(moments.layer)
 
 
-def _compensated(
-    steps: np.ndarray, covariance: np.ndarray, limits: tuple[int, int], count: int
-) -> np.ndarray:
-    """`steps` is [groups, inputs, filters], and `covariance` [groups, inputs, inputs]."""
+def _searched(
+    kernel: np.ndarray, covariance: np.ndarray, scale: np.ndarray, limits: Limits, free: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """Codes and scales: the best of a few starts by GPTQ, and then each code again in its turn,
+    given all the others. A scale that is `free` follows its filter's codes."""
+    products = covariance.astype(np.float32)
+
+    def dot(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        return (left * (products @ right)).sum(axis=1, keepdims=True)
+
+    scales = np.stack([scale * wider for wider in (WIDER if free else WIDER[:1])])
+    tries = np.rint([_compensated(kernel / s, covariance, limits) for s in scales]).clip(*limits)
+    best = np.argmin([dot(error, error) for error in kernel - tries * scales], axis=0)
+    codes, scale = np.choose(best, tries), np.choose(best, scales)
+    for _ in range(SWEEPS):
+        if free:
+            fitted = dot(kernel, codes) / (dot(codes, codes) + 1e-30)
+            scale = np.where(fitted > 0, fitted, scale)
+        error = kernel / scale - codes
+        for row in range(codes.shape[1]):
+            pull = (products[:, row, None] @ error)[:, 0] / products[:, row, row, None]
+            moved = np.rint(codes[:, row] + pull).clip(*limits) - codes[:, row]
+            codes[:, row] += moved
+            error[:, row] -= moved
+    return codes, scale
+
+
+def _compensated(steps: np.ndarray, covariance: np.ndarray, limits: Limits) -> np.ndarray:
     size, variances = steps.shape[1], covariance.diagonal(axis1=1, axis2=2)
     order = np.argsort(-variances.sum(axis=0))  # the strongest first, while others can still help
-    # With few rows for each input, much of what looks like correlation is chance.
-    damping = (DAMPING + 0.05 * size / count) * variances.mean(axis=1) + 1e-12
-    backwards = (
-        covariance[:, order[::-1]][:, :, order[::-1]] + np.eye(size) * damping[:, None, None]
-    )
+    backwards = covariance[:, order[::-1]][:, :, order[::-1]]
     roots = np.linalg.cholesky(backwards)[:, ::-1, ::-1]
     shares = np.stack([scipy.linalg.lapack.dtrtri(root)[0].T for root in roots])
     shares = (shares / shares.diagonal(axis1=1, axis2=2)[:, None]).astype(np.float32)

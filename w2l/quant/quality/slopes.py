@@ -25,7 +25,8 @@ def slopes(
             calls.append(call)
 
     rng = np.random.default_rng(seed)
-    with use_mode(model, Mode.FLOAT), tf.GradientTape() as tape, tracing.watching(note):
+    tape = tf.GradientTape(watch_accessed_variables=False)
+    with use_mode(model, Mode.FLOAT), tape, tracing.watching(note):
         outputs = tf.nest.flatten(model(batch))
     probes = [rng.choice([-1, 1], y.shape) / (np.linalg.norm(y) + 1e-30) for y in outputs]
     found = tape.gradient(outputs, [call.output for call in calls], list(map(np.float32, probes)))
