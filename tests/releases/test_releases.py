@@ -3,6 +3,7 @@
 import functools
 import importlib
 import json
+import shutil
 from pathlib import Path
 
 import keras
@@ -11,8 +12,9 @@ import pytest
 
 from tests.quant.files import run_file
 from tests.releases import record
-from tests.support import ROOT
+from tests.support import ROOT, export
 from w2l.export import export_model
+from w2l.runtime import Recognizer
 
 HERE = Path(__file__).parent
 RELEASES = sorted(path.parent.name for path in HERE.glob("*/surface.json"))
@@ -91,3 +93,14 @@ def test_a_keras_file_of_the_second_release_exports_to_the_codes_that_it_gave(sc
     x = np.load(saved / "inputs.npy")
     old, new = (saved / f"{scheme}.tflite").read_bytes(), export_model(model, x).content
     assert all(np.array_equal(run_file(old, row), run_file(new, row)) for row in x)
+
+
+@pytest.mark.parametrize("name, steps", [("stock", 0), ("narrow", 2)])
+def test_a_run_of_the_second_release_exports_to_the_codes_that_it_gave(name, steps, tmp_path):
+    """That release's 4-bit files were up to a code off their run in each layer. Today's are not."""
+    run = shutil.copytree(HERE / "9179866/runs" / name, tmp_path / name)
+    features = np.random.default_rng(0).normal(size=(90, 40)).astype(np.float32)
+    old = Recognizer(next(run.glob("export/*.tflite"))).logits(features)
+    new = Recognizer(export(run, "max_clips=1").file).logits(features)
+    step = np.diff(np.unique(old)).min()
+    assert len(np.unique(old)) > 50 and np.abs(new - old).max() <= steps * step * 1.01
