@@ -61,7 +61,7 @@ def rows(path: Path, an4: Path, schemes: list[str]) -> list[list[str]]:
 def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument("--models", nargs="+", default=["citrinet", "conformer"])
-    parser.add_argument("--schemes", nargs="+", default=["u8", "int8"])
+    parser.add_argument("--schemes", nargs="+", default=["u8"])
     options, table = parser.parse_args(), []
     options.work.mkdir(parents=True, exist_ok=True)
     for kind in options.models:

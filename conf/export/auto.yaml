@@ -1,4 +1,4 @@
-# Whole utterances, in the run's own scheme: u8, int8 or w4.
+# Whole utterances, in the run's own scheme.
 name: null
 per_channel: null
 streaming: false
