@@ -8,21 +8,29 @@ from matplotlib import pyplot
 
 from benchmarks.common import arguments, w2l
 from benchmarks.material import decoded, logits_of, read_speech
+from models.english_data import DEV_SPEAKERS, write_manifest
 from w2l.cli.tables import print_table, share
+from w2l.corpus.reading import pick_split, read_splits
 from w2l.corpus.scoring import score
 from w2l.runtime import Recognizer, read_audio
 
 RULES = {"learned": "learned ranges", "frozen": "calibrated ranges"}
-TRAINING = ["train.quant_steps=100", "train.quant_learning_rate=0.0005", "quant.range_rate=0.007"]
-SIZES = {"4-bit": "quant.pointwise_bits=4", "2.3 MB": "quant.budget_bytes=2300000"}
+SIZES = {
+    "4-bit": ["quant.pointwise_bits=4"],
+    "2.3 MB": [
+        "quant.budget_bytes=2300000",
+        "train.quant_steps=150",
+        "train.quant_learning_rate=0.0005",
+    ],
+}
 
 
 def converted(speech: Path, run: Path, *settings: str) -> Path:
-    """Each keeps matching the float model on 150 clips, with no use of their transcripts."""
+    """Each learns to match the float model on 280 clips, with no use of their transcripts."""
     if not (files := list(run.glob("export/*.tflite"))):
-        data = ["data=custom", f"data.train={speech}", "data.max_clips=150", "data.dev_share=0.02"]
+        data = ["data=custom", f"data.train={speech}", "data.max_clips=280", "data.dev_share=0.02"]
         start = ["init_from=english", "quant=int8", "train.float_steps=0", "train.batch_seconds=16"]
-        w2l("train", *start, *data, *settings, f"run_dir={run}")
+        w2l("train", *start, *data, "quant.range_rate=0.007", *settings, f"run_dir={run}")
         w2l("export", f"run_dir={run}", "max_clips=4")
     return (files or list(run.glob("export/*.tflite")))[0]
 
@@ -37,11 +45,13 @@ def main() -> None:
     parser.add_argument("--every", type=int, default=4, help="take every so many clips (4)")
     options = parser.parse_args()
     files = {(kind, ""): options.shipped / f"{kind}.tflite" for kind in ("float", "int8")}
+    heard = pick_split(read_splits(options.librispeech / "dev-clean"), "all").utterances
+    speech = options.work / "english-speech.jsonl"
+    write_manifest(speech, [clip for clip in heard if clip.speaker not in DEV_SPEAKERS])
     for rule in options.rules:
-        for size, setting in ((size, SIZES[size]) for size in options.sizes):
+        for size in options.sizes:
             run = options.work / f"english-{size.replace(' ', '')}-{rule}"
-            speech = options.librispeech / "dev-clean"
-            files[size, rule] = converted(speech, run, setting, f"quant.rule={rule}", *TRAINING)
+            files[size, rule] = converted(speech, run, f"quant.rule={rule}", *SIZES[size])
 
     clips = read_speech(options.librispeech, dev=False).utterances[:: options.every]
     systems = {key: Recognizer(path) for key, path in files.items()}

@@ -1,4 +1,4 @@
-"""A Citrinet-like model and a Conformer, trained in stock Keras on AN4: WER after each converter."""
+"""A Citrinet-like model and a Conformer, trained in Keras on AN4: WER after each converter."""
 
 import itertools
 import subprocess
