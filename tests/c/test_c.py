@@ -98,7 +98,7 @@ def test_it_gives_pythons_words_on_an4(w2l_c, corpora):
     assert len(found) == len(expected) and sum(map(str.__ne__, found, expected)) <= 1
 
 
-@pytest.mark.parametrize("given", [{"intents"}, {"wake"}, {"intents", "wake"}], ids="+".join)
+@pytest.mark.parametrize("given", [["intents"], ["wake"], ["intents", "wake"]], ids="+".join)
 def test_it_gives_pythons_intents_slots_and_wake_words(w2l_c, cli, tmp_path, given):
     slots = {"sentences": ["{0..9:a} {0..9:b} [{0..9:c}]"], "slots": {'say "é"': "\\n%s\n"}}
     switch = {"sentences": ["lights {state}"], "lists": {"state": {"values": ["on", "off"]}}}
