@@ -1,11 +1,13 @@
 """No run is lost: not to a damaged folder, a second start, or more steps."""
 
+import itertools
 import logging
 import random
 import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -187,3 +189,12 @@ def test_a_byte_budget_gives_one_mixed_file_that_fits(tmp_path):
     for quantizer in quantizers(w2l.load_model(run)):
         ends = {row["max"] for row in range_rows(run) if row["name"] == quantizer.name}
         assert len(ends) == (1 if quantizer.bits == 4 else 2)
+
+
+def test_the_time_left_does_not_count_a_long_start(tmp_path, monkeypatch, caplog):
+    clock = itertools.chain([0], itertools.repeat(3600))
+    monkeypatch.setattr("w2l.training.recorder.time", SimpleNamespace(monotonic=clock.__next__))
+    with caplog.at_level(logging.INFO, "w2l"):
+        train(tmp_path / "run", base=RUN)
+    estimates = [line for line in caplog.messages if line.endswith(" left.")]
+    assert len(estimates) > 1 and all("about 0:00:00" in line for line in estimates)

@@ -81,6 +81,8 @@ class Recorder:
         self._board.close()
 
     def advance(self, step: int, learner: Learner, update: Update) -> None:
+        if step == self._first_step + 1:  # calibration says nothing of the pace
+            self._started = time.monotonic()
         if update.applied:
             self._losses.append(update.loss)
         loss = f"loss {update.loss:.3f}"
@@ -135,7 +137,7 @@ class Recorder:
 
     def dev(self, step: int, learner: Learner, result: DevResult) -> None:
         wer, cer = self._scores(step, result)
-        pace = (time.monotonic() - self._started) / max(step - self._first_step, 1)
+        pace = (time.monotonic() - self._started) / max(step - self._first_step - 1, 1)
         left = timedelta(seconds=round(pace * (self._steps - step)))
         log.info(
             "Step %d/%d (%s): dev WER %.1f%%, CER %.1f%%, loss %.3f; about %s left.",
