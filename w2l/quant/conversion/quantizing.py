@@ -126,7 +126,7 @@ def _poor(snr_db: float, judge: Judge, examples: Examples) -> str:
     peak = max(np.abs(y).max() for y in tf.nest.flatten(judge.targets))
     if peak < FAINT:  # a detector that was shown nothing to detect
         return f"{loss}, which stays under {peak:.1g} here; add examples that make it answer."
-    found = report(judge.model, examples.spread(48), None)
+    found = report(judge.model, examples.spread(48).few_batches(4), None)
     remedies = [f"to gain {each.gain_db:.0f} dB, {each.action}" for each in found.advice[:2]]
     remedies = remedies or ["try steps=200, or a scheme that rounds less"]
     return (

@@ -57,7 +57,7 @@ def report(
 ) -> Report:
     """`reference` is the float model. Without it, that is `model` with its quantizers off."""
     whole = Judge(model, examples.spread(512), reference)()
-    few = examples.spread(48).shortened()
+    few = examples.spread(48).few_batches(4).shortened()  # each trial runs them, with no trace
     judge, own, wiring = Judge(model, few, reference), Judge(model, few), trace(model, few.specs)
     every = quantizers(model)
 
