@@ -16,19 +16,20 @@ from w2l.runtime import Recognizer, read_audio
 
 RULES = {"learned": "learned ranges", "frozen": "calibrated ranges"}
 SIZES = {
-    "4-bit": ["quant.pointwise_bits=4"],
+    "4-bit": ["quant.pointwise_bits=4", "data.max_clips=280"],
     "2.3 MB": [
         "quant.budget_bytes=2300000",
-        "train.quant_steps=150",
+        "data.max_clips=1000",
+        "train.quant_steps=600",
         "train.quant_learning_rate=0.0005",
     ],
 }
 
 
 def converted(speech: Path, run: Path, *settings: str) -> Path:
-    """Each learns to match the float model on 280 clips, with no use of their transcripts."""
+    """Each learns to match the float model, with no use of the transcripts."""
     if not (files := list(run.glob("export/*.tflite"))):
-        data = ["data=custom", f"data.train={speech}", "data.max_clips=280", "data.dev_share=0.02"]
+        data = ["data=custom", f"data.train={speech}", "data.dev_share=0.02"]
         start = ["init_from=english", "quant=int8", "train.float_steps=0", "train.batch_seconds=16"]
         w2l("train", *start, *data, "quant.range_rate=0.007", *settings, f"run_dir={run}")
         w2l("export", f"run_dir={run}", "max_clips=4")
