@@ -79,6 +79,9 @@ def test_narrow_kernels_are_rounded_with_care_and_run_exactly(scheme, monkeypatc
         assert decibels(model(X), quantized(X)) > 90
     report = compare(model, quantized, UNSEEN)
     assert report.worst[0].bits < 8 and "8 bits" in report.advice[0].action
+    followed = quantize(model, X, scheme, bits={report.advice[0].action.split()[1]: 8})
+    gained = decibels(model(UNSEEN), followed(UNSEEN)) - report.snr_db
+    assert report.advice[0].gain_db == pytest.approx(gained, abs=2.5)
     monkeypatch.setattr(improving, "_roundings", lambda *_: {"none": lambda: None})
     assert report.snr_db > decibels(model(UNSEEN), quantize(model, X, scheme)(UNSEEN)) + 2
 

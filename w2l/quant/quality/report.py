@@ -14,10 +14,12 @@ from w2l.quant.grids import ranges
 from w2l.quant.layers import tracing
 from w2l.quant.layers.fake_quant import FakeQuant, Mode
 from w2l.quant.layers.rescaling import QuantRescaling
-from w2l.quant.learning.control import quantizers, use_mode
+from w2l.quant.layers.weighted import WeightedLayer
+from w2l.quant.learning.control import find_layers, quantizers, use_mode
 from w2l.quant.lowering.wiring import Stage, Wiring, trace
-from w2l.quant.quality.calibration import quantizer_of
+from w2l.quant.quality.calibration import fit_weights, quantizer_of
 from w2l.quant.quality.fidelity import Judge
+from w2l.quant.quality.in_turn import round_in_turn
 from w2l.quant.quality.slopes import slopes
 
 SUSPECTS = 6  # tensors that are measured, of those that an estimate puts first
@@ -71,7 +73,7 @@ def report(
     advice = {
         action: trial(judge) - before
         for culprit in worst[:3]
-        for action, trial in _remedies(by_name[culprit.name], wiring, judge.batches).items()
+        for action, trial in _remedies(by_name[culprit.name], wiring, few).items()
     }
     ranked = sorted(map(Advice._make, advice.items()), key=lambda each: -each.gain_db)
     return Report(whole, tuple(worst), tuple(a for a in ranked if a.gain_db >= WORTH_SAYING_DB))
@@ -108,7 +110,7 @@ def _own_name(layer: Any) -> str:
 
 
 def _remedies(
-    quantizer: FakeQuant, wiring: Wiring, batches: list[Any]
+    quantizer: FakeQuant, wiring: Wiring, examples: Examples
 ) -> dict[str, Callable[[Judge], float]]:
     def without(*some: FakeQuant | None) -> Callable[[Judge], float]:
         def trial(judge: Judge) -> float:
@@ -125,12 +127,13 @@ def _remedies(
         return {}
     name = quantizer.name.rpartition(".")[0]
     if quantizer.narrow:
-        remedies = {f'keep {name} in float: keep_float=["{name}"]': without(quantizer)}
-        if quantizer.bits < 8:
-            return {
-                f'give {name} 8 bits: bits={{"{name}": 8}}': lambda j: _widened(j, owners[0].layer)
-            }
-        return remedies
+        if quantizer.bits == 8:
+            return {f'keep {name} in float: keep_float=["{name}"]': without(quantizer)}
+        layer: Any = owners[0].layer
+        action = f'give {name} 8 bits: bits={{"{name}": 8}}'
+        if layer.reversible:  # it came from `quantize`, and still knows its float kernel
+            return {action: lambda judge: _rounded_again(judge, layer, wiring, examples)}
+        return {action: lambda judge: _widened(judge, layer)}
     readers = _layers_reading(owners[0], wiring)
     if any(isinstance(stage.layer, FakeQuant) for stage in readers):
         return {}
@@ -162,6 +165,28 @@ def _widened(judge: Judge, layer: Any) -> float:
         tracing.watching(lambda c: wide if c.layer is quantizer else None),
     ):
         return judge.score(judge.model)
+
+
+def _rounded_again(judge: Judge, layer: WeightedLayer, wiring: Wiring, examples: Examples) -> float:
+    """Narrow kernels make up for each other's errors, so one that is mended alone upsets the rest.
+    Round them all again, with this one narrow and with it wide."""
+    layers = [each for each in find_layers(judge.model, WeightedLayer) if not each.in_float]
+    narrow = [each for each in layers if each.weight_quant.bits < 8]
+    weights = judge.model.get_weights()
+
+    def score(kept: list[WeightedLayer]) -> float:
+        try:
+            for each in narrow:
+                each.correct(each.original("kernel"), each.original("bias"))
+            fit_weights(narrow)
+            for each, rounded in round_in_turn(wiring, kept, examples).items():
+                rounded.give_to(each)
+            return judge.score(judge.model) if layer in kept else _widened(judge, layer)
+        finally:
+            judge.model.set_weights(weights)
+
+    gain = score([each for each in narrow if each is not layer]) - score(narrow)
+    return judge.score(judge.model) + gain
 
 
 def _normalised(judge: Judge, quantizer: FakeQuant, trial: Callable[[Judge], float]) -> float:
