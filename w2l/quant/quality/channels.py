@@ -2,13 +2,13 @@
 
 If one channel reaches 100 and the others 1, those others get three codes each. Divide the weights
 that write it by 100, and multiply those that read it by 100: the function is the same, and every
-channel has all the codes. The reading weights are now the uneven ones, so going part of the way is
-often best. This is cross-layer equalization (Nagel and others, 2019) and SmoothQuant (Xiao and
+channel has all the codes. The reading weights are now the uneven ones, so `balancing` finds how far
+to go. This is cross-layer equalization (Nagel and others, 2019) and SmoothQuant (Xiao and
 others, 2023), extended over residual sums and gates.
 """
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,7 +21,6 @@ from w2l.quant.layers.weighted import WeightedLayer
 from w2l.quant.lowering.wiring import Stage, Wiring
 from w2l.quant.quality.calibration import Survey, quantizer_of
 
-SWEEPS = 4  # evening one group disturbs its neighbours, less with each sweep
 FAR_FROM_ZERO = 0.3  # a typical channel's mean, over its peak
 
 
@@ -89,34 +88,6 @@ def find_groups(wiring: Wiring, kept: Collection[str] = ()) -> list[Group]:
     ]
 
 
-def even_out(groups: list[Group], peaks: Mapping[Stage, np.ndarray], strength: float) -> None:
-    """`peaks` are from before any scaling. At a `strength` of 1 the tensors become even, and at 0.5
-    they and the weights that read them share what is uneven."""
-    for _ in range(SWEEPS if any(_per_tensor(each.writers) for each in groups) else 1):
-        for group in groups:
-            found = [peaks[stage] / group.applied for stage in group.tensors if stage in peaks]
-            reach = _envelope(found)
-            writes = _envelope([np.abs(each.kernel.numpy()).max(axis=0) for each in group.writers])
-            reads = [_reads(layer, len(reach)) for layer in group.readers]
-            costs = [each for each in reads if each is not None]
-            live = (writes > 0) & (reach > 0) & (_envelope(costs) > 0 if costs else True)
-            if not live.any():
-                continue
-            # A channel that the examples hardly woke may yet wake: its weights say how far. And a
-            # channel that is mostly bias has small weights and large values: it must not grow.
-            likely = writes * np.median(reach[live] / writes[live])
-            size = np.maximum(reach, likely * (1 if _per_tensor(group.writers) else 0.5))[live]
-            factor = np.ones(len(reach))
-            factor[live] = (
-                size**strength / _envelope(costs)[live] ** (1 - strength) if costs else size
-            )
-            # Only the differences matter. The layers keep their size, and so their learning rate.
-            factor[live] /= np.exp(np.log(factor[live]).mean())
-            top = (size / factor[live]).max()
-            factor[~live] = np.maximum(np.maximum(reach, likely)[~live] / top, 1)
-            group.divide(factor)
-
-
 def centre(groups: list[Group], survey: Survey) -> bool:
     """Where channels stand far from zero, as attention's keys may, a float layer after the product
     adds their means instead. Returns whether any did."""
@@ -143,18 +114,3 @@ def undo(groups: list[Group]) -> None:
 
 def _per_tensor(layers: list[WeightedLayer]) -> bool:
     return any(not (layer.in_float or layer.weight_quant.per_channel) for layer in layers)
-
-
-def _envelope(sizes: list[np.ndarray]) -> np.ndarray:
-    return np.max([each / max(each.max(), 1e-30) for each in sizes], axis=0)
-
-
-def _reads(layer: WeightedLayer, channels: int) -> np.ndarray | None:
-    """How much of its range each input channel's weights use. None if scaling costs it nothing."""
-    per_channel = layer.in_float or layer.weight_quant.per_channel
-    if layer.in_float or (per_channel and layer.group_count(channels) == channels):
-        return None
-    sizes = np.abs(layer.by_input(channels)).max(axis=0)
-    if per_channel and layer.groups == 1:
-        sizes /= np.maximum(sizes.max(axis=0), 1e-30)
-    return sizes.max(axis=1)

@@ -12,13 +12,13 @@ from w2l.quant.examples import Examples
 from w2l.quant.layers.weighted import WeightedLayer
 from w2l.quant.lowering.wiring import Wiring, trace
 from w2l.quant.quality import channels, rounding
+from w2l.quant.quality.balancing import balance
 from w2l.quant.quality.calibration import Survey, fit_weights
 from w2l.quant.quality.fidelity import Judge
 from w2l.quant.quality.harm import HarmSurvey
 from w2l.quant.quality.in_turn import round_in_turn
 from w2l.quant.quality.rounding import Rounded
 
-STRENGTHS = (0.5, 0.75, 1.0)
 CAUTIONS = {"by least error": 1.0, "that clip little": 8.0, "that clip nothing": 1e9}
 HOPELESS_DB = 3  # below it, what looks like a gain is chance, so the first choice stays
 DOUBTS = {"by least harm": 0.002, "by least harm, with care": 0.05}
@@ -34,37 +34,36 @@ def improve(model: keras.Layer, examples: Examples, kept: Collection[str] = ()) 
     layers = [stage.layer for stage in wiring.stages if isinstance(stage.layer, WeightedLayer)]
     layers = [layer for layer in dict.fromkeys(layers) if not layer.in_float]
 
-    def best(name: str, trials: dict[Any, Callable[[], Any]], in_order: bool = False) -> None:
-        """Trials `in_order` go further and further, so the first that is clearly worse ends it."""
-        scores: dict[Any, float] = {}
+    def best(name: str, trials: dict[str, Callable[[], Any]]) -> None:
+        scores: dict[str, float] = {}
         for choice, prepare in trials.items():
             prepare()
             scores[choice] = judge()
             log.info("%s %s: %.1f dB.", name, choice, scores[choice])
-            if in_order and scores[choice] < max(scores.values()) - 0.5:
-                break
         if (chosen := max(scores, key=lambda each: max(scores[each], HOPELESS_DB))) != choice:
             trials[chosen]()
 
-    surveys, groups = {0.0: Survey(wiring, sample, kept)}, channels.find_groups(wiring, kept)
-    if channels.centre(groups, surveys[0]):
-        surveys[0] = Survey(wiring, sample, kept)
+    survey, groups = Survey(wiring, sample, kept), channels.find_groups(wiring, kept)
+    if channels.centre(groups, survey):
+        survey = Survey(wiring, sample, kept)
+    short = seen.spread(256).few_batches(16).shortened()  # for backward passes
 
-    def even_out(strength: float) -> None:
+    def as_they_were() -> None:
         channels.undo(groups)
-        if strength:
-            channels.even_out(groups, surveys[0].peaks, strength)
-        if strength not in surveys:
-            surveys[strength] = Survey(wiring, sample, kept)
         fit_weights(layers)
-        surveys[strength].set_ranges()
+        survey.set_ranges()
 
-    strengths = (0.0, *STRENGTHS) if groups else (0.0,)
-    best("Channel scales at", {s: functools.partial(even_out, s) for s in strengths}, True)
-    surveys.clear()
+    def balanced() -> None:
+        balance(model, groups, survey, short)
+        fit_weights(layers)
+        Survey(wiring, sample, kept).set_ranges()
+
+    if groups:
+        best("Channels", {"as they were": as_they_were, "balanced": balanced})
+    fit_weights(layers)
     survey = Survey(wiring, examples, kept)
     survey.set_ranges()
-    harms = HarmSurvey(model, survey, seen.spread(256).few_batches(16).shortened())
+    harms = HarmSurvey(model, survey, short)
 
     def by_error(caution: float) -> None:
         harms.undo()
