@@ -4,7 +4,7 @@ import contextlib
 import functools
 import warnings
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -49,6 +49,14 @@ def use_mode(model: keras.layers.Layer, mode: Mode) -> Iterator[None]:
         for quantizer, previous in before:
             quantizer.mode = previous
         _forget_traces(model)
+
+
+@contextlib.contextmanager
+def switched_off(some: Iterable[FakeQuant]) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        for quantizer in some:
+            stack.enter_context(use_mode(quantizer, Mode.FLOAT))
+        yield
 
 
 def _forget_traces(layer: keras.layers.Layer) -> None:
