@@ -34,7 +34,7 @@ class Published:
     cuts: dict[str, list[str]] = field(default_factory=dict)
 
 
-def _speech(folder: Path, seconds: float, count: int = COUNT) -> list[np.ndarray]:
+def halves(folder: Path, seconds: float, count: int = COUNT) -> list[np.ndarray]:
     """From the first half of the speakers, and from the second."""
     paths, size = sorted(folder.rglob("*.flac")), int(seconds * 16000)
     chosen = paths[:: len(paths) // (2 * count)][: 2 * count]
@@ -80,7 +80,7 @@ def models(tiny: Path, hama: Path, speech: Path) -> Iterator[Published]:
     def trained(task: str, name: str) -> Path:
         return tiny / "benchmark/training" / task / "trained_models" / name
 
-    second = _speech(speech, 1)
+    second = halves(speech, 1)
     path = trained("anomaly_detection", "ad01.h5")
     seen, unseen = map(_five_frames, second)
     yield Published("anomaly autoencoder", path, seen, unseen, classes=False)
@@ -92,6 +92,6 @@ def models(tiny: Path, hama: Path, speech: Path) -> Iterator[Published]:
     yield Published("ResNet-8", path, seen, unseen)
     seen, unseen = (x / 255 for x in _crops(96))
     yield Published("visual wake words", trained("visual_wake_words", "vww_96.h5"), seen, unseen)
-    seen, unseen = (np.stack(hama_features(hama, clips)) for clips in _speech(speech, 3, 100))
+    seen, unseen = (np.stack(hama_features(hama, clips)) for clips in halves(speech, 3, 100))
     cuts = {"inputs": [HAMA_FEATURES], "outputs": [HAMA_LOGITS]}
     yield Published("hama, with gates", hama, seen, unseen, cuts=cuts)

@@ -3,6 +3,7 @@
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from keras import layers as L
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -10,6 +11,8 @@ from tests.quant.files import decibels, file_decibels, noise, through_a_file
 from tests.quant.stock_models import as_if_trained
 from w2l.export import export_model
 from w2l.quant import Mode, compare, quantize, use_mode
+from w2l.quant.conversion import quantizing
+from w2l.quant.learning import matching
 from w2l.quant.quality import fidelity, improving
 from w2l.runtime.model.file import op_name, unpack
 
@@ -68,6 +71,7 @@ def test_a_class_or_a_channel_that_a_huge_bias_shuts_does_no_harm(activation, bi
 @pytest.mark.filterwarnings("ignore:the quantized model keeps")
 @pytest.mark.parametrize("scheme", ["w4", "w2"])
 def test_narrow_kernels_are_rounded_with_care_and_run_exactly(scheme, monkeypatch):
+    monkeypatch.setattr(quantizing, "POOR_DB", 0)  # the warning's own report takes time
     model = deep()
     quantized = quantize(model, X, scheme)
     file = export_model(quantized, X[:4])
@@ -77,11 +81,12 @@ def test_narrow_kernels_are_rounded_with_care_and_run_exactly(scheme, monkeypatc
     assert file.equal_codes == file.codes
     with use_mode(quantized, Mode.FLOAT):
         assert decibels(model(X), quantized(X)) > 90
-    report = compare(model, quantized, UNSEEN)
+    before, report = quantized(X), compare(model, quantized, UNSEEN)
+    assert np.array_equal(quantized(X), before)
     assert report.worst[0].bits < 8 and "8 bits" in report.advice[0].action
     followed = quantize(model, X, scheme, bits={report.advice[0].action.split()[1]: 8})
     gained = decibels(model(UNSEEN), followed(UNSEEN)) - report.snr_db
-    assert report.advice[0].gain_db == pytest.approx(gained, abs=2.5)
+    assert report.advice[0].gain_db == pytest.approx(gained, abs=1.2)
     monkeypatch.setattr(improving, "_roundings", lambda *_: {"none": lambda: None})
     assert report.snr_db > decibels(model(UNSEEN), quantize(model, X, scheme)(UNSEEN)) + 2
 
@@ -128,6 +133,34 @@ def test_learning_without_labels_helps_and_is_charted(tmp_path):
 
 
 def test_learning_that_does_harm_is_thrown_away(monkeypatch):
-    monkeypatch.setattr("w2l.quant.learning.matching.RANGE_RATE", -1.0)
+    monkeypatch.setattr(matching.Evidence, "move", lambda *_: np.float32(0.5))
     model = stack(L.Dense(8, "relu"), L.Dense(3))
     assert np.array_equal(quantize(model, X, steps=10)(UNSEEN), quantize(model, X)(UNSEEN))
+
+
+def test_a_value_moves_only_on_a_steady_slope_and_no_further_than_the_loss_bears():
+    slopes = np.random.default_rng(0).normal(size=(100, 2, 500)) + [[0], [1]]
+
+    def moved(size):
+        evidence = matching.Evidence()
+        return sum(evidence.move(size * slope, 0.01, bearable=1) for slope in slopes)
+
+    by_chance, steady = moved(1)
+    assert np.abs(by_chance).mean() < 0.001 and steady.max() < -0.1
+    assert np.abs(moved(1000)).max() < 0.01
+
+
+def test_a_learnt_channel_scale_clips_less_and_keeps_the_function(monkeypatch):
+    model = stack(L.Dense(4, name="first"), L.Activation("tanh"), L.Dense(3))
+    quantized = quantize(model, X, "w8a8")
+    first = quantized.get_layer("first").output_quant
+    first.set_range(first.range_min / 6, first.range_max / 6)
+    start = decibels(model(UNSEEN), quantized(UNSEEN))
+    monkeypatch.setattr(matching, "RANGE_RATE", 0.0)
+    monkeypatch.setattr(matching, "FILTER_RATE", 0.0)
+    matcher = matching.Matcher(quantized, tf.TensorSpec([None, None, 5]), 10 ** (-start / 20))
+    for step in range(100):
+        matcher.step(tf.constant(X[step % 4 :: 4]), 1.0)
+    assert decibels(model(UNSEEN), quantized(UNSEEN)) > start + 6
+    with use_mode(quantized, Mode.FLOAT):
+        assert decibels(model(X), quantized(X)) > 90
