@@ -80,3 +80,15 @@ def test_a_collapsed_range_can_open_again():
 def test_other_bit_widths_are_refused(bits):
     with pytest.raises(ValueError, match="2 to 8"):
         fake_quant(GAUSSIAN, -1.0, 1.0, bits)
+
+
+@pytest.mark.parametrize("xla", [False, True])
+def test_a_symmetric_range_has_one_zero_point_however_it_is_run(xla):
+    """Zero lies halfway between two codes, so the last bit of a division decides."""
+    ends = tf.constant(np.random.default_rng(0).uniform(0.1, 100, 2000), tf.float32)
+
+    def zero_points(low, high):
+        return make_grid(low, high).zero_point
+
+    traced = tf.function(zero_points, jit_compile=xla)
+    assert np.array_equal(traced(-ends, ends), zero_points(-ends, ends))

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from w2l.quant.grids.fusing import fusable
@@ -63,7 +64,9 @@ def make_grid(
 
     # In double precision, as TensorFlow's converter does: float32 would be a bit off at times.
     low64, high64 = (tf.cast(tf.stop_gradient(end), tf.float64) for end in (low, high))
-    scale = (high64 - low64) / (last_code - first_code)
+    # The maximum and the abs change no value. They keep graph optimizers from rearranging the two
+    # divisions, whose last bit decides the zero point of a symmetric range.
+    scale = tf.abs((high64 - low64) / tf.maximum(np.float64(last_code - first_code), low64))
     zero_point = tf.floor(first_code - low64 / scale + 0.5)
     scale, zero_point = tf.cast(scale, tf.float32), tf.cast(zero_point, tf.float32)
     return Grid(low, high, scale, zero_point, first_code, last_code)

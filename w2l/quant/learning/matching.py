@@ -99,12 +99,8 @@ class Matcher:
         def move(what: str, slope: Any, rate: float) -> np.ndarray:
             return pace * self.evidence[layer, what].move(slope, rate, BEARABLE * self.error**2)
 
-        grid, quantizer, rate = (
-            layer.output_quant.grid,
-            layer.weight_quant,
-            FILTER_RATE * self.error,
-        )
-        by_bias, by_gain, by_scale = slopes
+        (by_bias, by_gain, by_scale), rate = slopes, FILTER_RATE * self.error
+        grid, quantizer = layer.output_quant.grid, layer.weight_quant
         spread = (grid.high - grid.low) / 8  # about the deviation of its output
         gain = np.exp(move("gain", by_gain, rate)) if quantizer.per_channel else np.float32(1)
         shift = spread * move("bias", spread * by_bias, rate)
