@@ -138,5 +138,11 @@ def test_sensitivity_puts_the_one_narrow_quantizer_first(cli, tmp_path):
     options = ["+quant.bits={block04.output:2}", "train.float_steps=0", "train.quant_steps=1"]
     run = train(tmp_path / "run", "init_from=an4", "data.max_clips=4", *options, base=QUICK)
     status, out, _ = cli("sensitivity", run)
-    assert status == 0 and out.splitlines()[4].startswith("| block04.output")
+    _, table, _, tensors, *_ = out.split("\n\n")
+    assert status == 0 and tensors.splitlines()[1].startswith("block04.output")
+    # On clips unlike the model's own, rounding may lower the loss as well as raise it.
+    rows = [row.split("|") for row in table.splitlines()[2:]]
+    losses = {row[1].strip(): float(row[3]) for row in rows}
+    assert list(losses.values()) == sorted(losses.values(), reverse=True)
+    assert losses["block04.output"] != 0
     assert "'+quant.bits={block04.output:8}'" in out
