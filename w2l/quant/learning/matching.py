@@ -1,10 +1,10 @@
 """Learning without labels: move ranges, channel scales and biases towards the float output.
 
 An optimizer such as Adam does harm here. After calibration most slopes are chance: they come from
-the rounding noise of one batch, and Adam takes full steps on them. In wav2vec2 that walks ranges
-into clipping, and one such step on the biases of its second convolution is many times what the loss
-can bear, since a layer norm later makes the quietest frames as loud as the others. So a value moves
-only once its slope stands out from its own scatter, and the more it matters, the less it moves.
+the rounding noise of one batch, and Adam takes full steps on them. In wav2vec2 one such step on the
+biases of the second convolution is many times what the loss can bear, since a layer norm later
+makes the quietest frames as loud as the others. So a value moves only once its slope stands out
+from its own scatter, and the more it matters, the less it moves.
 """
 
 import math
