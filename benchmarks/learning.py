@@ -3,12 +3,13 @@
 import warnings
 from pathlib import Path
 
+from w2l.quant.conversion.sources import source_of
+
 from benchmarks.common import arguments
 from benchmarks.published import halves
 from benchmarks.wav2vec2 import normalised
 from w2l.cli.tables import print_table
 from w2l.quant import quantize
-from w2l.quant.conversion.sources import source_of
 from w2l.quant.learning.matching import match
 from w2l.quant.quality.fidelity import Judge
 

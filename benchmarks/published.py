@@ -18,7 +18,7 @@ import tensorflow as tf
 
 from w2l.runtime import read_audio
 
-COUNT = 300  # examples to calibrate on, and as many others to measure on
+COUNT = 512  # examples to calibrate on, and as many others to measure on
 HAMA_FEATURES = "/Slice_1_output_0"
 # Before its log softmax, whose int8 kernel gives nothing below -16, which hides every other error.
 HAMA_LOGITS = "/acoustic_model/Transpose_3_output_0"
@@ -92,6 +92,6 @@ def models(tiny: Path, hama: Path, speech: Path) -> Iterator[Published]:
     yield Published("ResNet-8", path, seen, unseen)
     seen, unseen = (x / 255 for x in _crops(96))
     yield Published("visual wake words", trained("visual_wake_words", "vww_96.h5"), seen, unseen)
-    seen, unseen = (np.stack(hama_features(hama, clips)) for clips in halves(speech, 3, 100))
+    seen, unseen = (np.stack(hama_features(hama, clips)) for clips in halves(speech, 3))
     cuts = {"inputs": [HAMA_FEATURES], "outputs": [HAMA_LOGITS]}
     yield Published("hama, with gates", hama, seen, unseen, cuts=cuts)

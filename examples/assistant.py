@@ -8,8 +8,8 @@ import threading
 from pathlib import Path
 
 from w2l.runtime import Recognizer
-from w2l.runtime.audio.microphone import Microphone
 from w2l.runtime.audio.reading import AudioFile
+from w2l.runtime.microphone import Microphone
 
 
 def switch(state: bool, room: str = "whole house") -> None:

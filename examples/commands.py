@@ -1,8 +1,7 @@
 """Run a function for each spoken command."""
 
-from w2l.runtime.microphone import Microphone
-
 from w2l.runtime import Recognizer
+from w2l.runtime.microphone import Microphone
 
 ACTIONS = {"lights on": lambda: print("bright"), "lights off": lambda: print("dark")}
 

@@ -44,7 +44,7 @@ class DataConfig:
     def __post_init__(self) -> None:
         if not (self.root or self.train):
             raise InputError("no corpus is set; pass data.root=FOLDER or data.train=MANIFEST")
-        if self.alphabet != DERIVED_ALPHABET:
+        if self.alphabet != DERIVED_ALPHABET and self.transcripts == "required":
             for character in Alphabet.from_setting(self.alphabet).characters:
                 if character != character.lower():
                     raise InputError(
@@ -76,6 +76,9 @@ class FeatureConfig:
     # features and each order of deltas as a whole; or over the utterance, feature by feature.
     normalise: Literal["corpus", "none", "utterance", "utterance_by_feature"] = added("corpus")
     waveform: bool = added(False, 3)  # the samples themselves, for a model that learns its features
+    emphasis: Share = added(0.0, 4)  # of the sample before, which each sample loses
+    # Whose ways it follows in the window's shape, the last frame, and the deviation of an utterance.
+    style: Literal["librosa", "wav2vec2", "nemo"] = added("librosa", 4)
 
     def __post_init__(self) -> None:
         if self.hop_ms > self.window_ms:

@@ -3,6 +3,7 @@
 import bz2
 import codecs
 import contextlib
+import glob
 import gzip
 import io
 import lzma
@@ -24,6 +25,7 @@ COMPRESSED = {rb"\x1f\x8b": gzip.open, rb"\xfd7zXZ": lzma.open, rb"BZh\d1AY&SY":
 def replacing(path: Path) -> Iterator[IO[bytes]]:
     """Open a file that takes the place of `path` only once it is complete and on disk."""
     path.parent.mkdir(parents=True, exist_ok=True)
+    _clear_leftovers(path)
     partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL_SUFFIX}")
     try:
         with partial.open("w+b") as file:
@@ -33,6 +35,17 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _clear_leftovers(path: Path) -> None:
+    """Of processes that were killed while they wrote this file."""
+    for leftover in path.parent.glob(f".{glob.escape(path.name)}.*{PARTIAL_SUFFIX}"):
+        try:
+            os.kill(int(leftover.suffixes[-2][1:]), 0)
+        except (ProcessLookupError, OverflowError):
+            leftover.unlink(missing_ok=True)
+        except (PermissionError, ValueError):  # another user's process, or another program's file
+            pass
 
 
 def write_atomically(path: Path, content: bytes | str) -> None:

@@ -4,9 +4,9 @@ import pytest
 
 from examples import stock_wav2letter as arm
 from tests.support import SENTENCE, run_config
+from w2l.model.front_ends import build_front_end
 from w2l.runtime import read_audio
 from w2l.runtime.audio.features import FeatureStream
-from w2l.training.tables import build_front_end
 
 
 @pytest.mark.parametrize("kind", ["log_mel", "mfcc"])

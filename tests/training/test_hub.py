@@ -8,6 +8,7 @@ import sys
 import jiwer
 import numpy as np
 import pytest
+from w2l.training.hub import HubFolder
 
 from tests.quant.files import decibels
 from tests.support import DIGITS, ROOT, assert_one_error_line, export
@@ -15,9 +16,8 @@ from w2l.assets import asset
 from w2l.errors import InputError
 from w2l.runtime import Recognizer, read_audio
 from w2l.runtime.alphabet import Alphabet
-from w2l.runtime.decoding import greedy_text
+from w2l.runtime.decoding.greedy import greedy_text
 from w2l.runtime.model.hearing import Windowed
-from w2l.training.hub import HubFolder
 
 onnxruntime = pytest.importorskip("onnxruntime")
 LETTERS = ["<pad>", "<s>", "|", "T", "E", "O", "N", "'"]

@@ -10,7 +10,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator
 
-from w2l.errors import InputError
+from w2l.errors import InputError, Notice
 from w2l.files import silenced_stderr
 
 VERBOSE = "W2L_VERBOSE"
@@ -38,6 +38,14 @@ def print_error(error: object) -> None:
 
 
 @contextlib.contextmanager
+def _only_our_warnings(verbose: bool) -> Iterator[None]:
+    with warnings.catch_warnings(action=None if verbose else "ignore"):
+        warnings.simplefilter("default", Notice)
+        warnings.showwarning = lambda message, *_, **__: logging.getLogger("w2l").warning(message)
+        yield
+
+
+@contextlib.contextmanager
 def _quiet_libraries() -> Iterator[None]:
     """TensorFlow, LiteRT and libsndfile write straight to descriptor 2, whatever their settings.
 
@@ -52,7 +60,6 @@ def _quiet_libraries() -> Iterator[None]:
         silenced_stderr() as descriptor,
         open(descriptor, "w", buffering=1, errors="backslashreplace", closefd=False) as real,
         contextlib.redirect_stderr(real),
-        warnings.catch_warnings(action="ignore"),
     ):
         faulthandler.enable(real)  # a native crash must still say something
         try:
@@ -67,7 +74,11 @@ def run_command(command: Callable[[], int]) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # any script, in any locale
     show_logs()
     try:
-        with contextlib.nullcontext() if os.environ.get(VERBOSE) else _quiet_libraries():
+        verbose = bool(os.environ.get(VERBOSE))
+        with (
+            _only_our_warnings(verbose),
+            contextlib.nullcontext() if verbose else _quiet_libraries(),
+        ):
             return command()
     except InputError as error:
         print_error(error)

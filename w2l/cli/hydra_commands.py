@@ -112,7 +112,9 @@ def _with_start(arguments: Sequence[str]) -> list[str]:
     start = "keras" if source.lower().endswith(MODEL_SUFFIXES) else source
     start = "hub" if source and is_hub_folder(Path(source)) else start
     chosen = start in ("keras", "english", "hub") and "start" not in given
-    return [f"start={start}", *arguments] if chosen else list(arguments)
+    added = [f"start={start}"] * chosen
+    # With every tensor in integers, such a model gives nonsense.
+    return [*added, *["quant=w8a8"] * (start == "hub" and "quant" not in given), *arguments]
 
 
 def _quoted(arguments: Sequence[str]) -> list[str]:

@@ -12,7 +12,7 @@ from pathlib import Path
 from w2l.cli.live import PARTIAL_WORDS, PartialText, on_stop, standard_input
 from w2l.cli.loading import load_recognizer
 from w2l.errors import InputError
-from w2l.runtime.audio.microphone import Microphone
+from w2l.runtime.microphone import Microphone
 
 log = logging.getLogger(__name__)
 

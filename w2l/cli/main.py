@@ -28,6 +28,12 @@ def count(text: str) -> int:
     return int(text)
 
 
+def steps(text: str) -> int:
+    if int(text) < 0:
+        raise argparse.ArgumentTypeError("it must be 0 or more")
+    return int(text)
+
+
 def size(text: str) -> int:
     if int(text) < 10:
         raise argparse.ArgumentTypeError("it must be at least 10")
@@ -68,6 +74,7 @@ def build_parser() -> Parser:
         sub.add_argument(
             "--rate", type=int, default=16000, metavar="HZ", help="of raw 16-bit mono PCM (16000)"
         )
+    _add_quantize(command("quantize", "turn your own model into a checked .tflite file", False))
     lm = command("lm", "build an n-gram language model", model=False)
     lm.add_argument("text", metavar="TEXT", help="a sentence on each line; may be compressed")
     lm.add_argument("out", metavar="OUT.arpa", help="the model to write; may end in .gz")
@@ -126,9 +133,46 @@ def build_parser() -> Parser:
     return parser
 
 
+def _add_quantize(sub: argparse.ArgumentParser) -> None:
+    def names(flag: str, metavar: str, summary: str) -> None:
+        sub.add_argument(flag, action="append", default=[], metavar=metavar, help=summary)
+
+    sub.add_argument(
+        "model",
+        metavar="MODEL",
+        help="a .keras, .h5 or .onnx file, a Hugging Face folder, or a CTC model's name on the hub",
+    )
+    sub.add_argument(
+        "examples",
+        metavar="EXAMPLES",
+        nargs="?",
+        help="real inputs: .npy or .npz, or for a speech model audio or a corpus",
+    )
+    sub.add_argument("-o", "--out", required=True, metavar="FILE", help="the .tflite file to write")
+    sub.add_argument(
+        "--scheme",
+        default="auto",
+        help="u8, int8, w4, w2, w8a8, dynamic, dynamic_w4 or dynamic_w2 (auto: the first of u8, "
+        "int8 and dynamic that keeps 20 dB)",
+    )
+    sub.add_argument(
+        "--steps", type=steps, metavar="N", help="of learning without labels; 0 is none"
+    )
+    sub.add_argument("--bytes", type=size, metavar="N", help="mix 8, 4 and 2 bits to fit this size")
+    sub.add_argument("--log-dir", metavar="DIR", help="for TensorBoard's charts of that learning")
+    names("--keep-float", "LAYER,...", "layers to leave in float; input and output are the ends")
+    names("--bits", "LAYER=N,...", "widths of single layers")
+    names("--input", "TENSOR", "cut an ONNX model so that it starts here")
+    names("--output", "TENSOR", "cut an ONNX model so that it ends here")
+    names("--fill", "INPUT=VALUE", "what a mask or another setting of an ONNX model holds")
+    sub.add_argument("--features", metavar="NAME", help="a speech model's, such as librosa_mfcc")
+    sub.add_argument("--alphabet", help="its classes, in order (default: space, a to z, ')")
+    sub.add_argument("--blank", type=steps, metavar="N", help="its blank's class, if not the last")
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if argv is None else argv)
-    # NumPy does no matrix products here, and its idle BLAS threads would only spin.
+    # NumPy does few matrix products here, and its idle BLAS threads would only spin.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if arguments and arguments[0] in HYDRA_COMMANDS:
         return _dispatch("hydra_commands", arguments[0], arguments[1:])
@@ -136,6 +180,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     options, rest = parser.parse_known_args(arguments or ["--help"])
     if rest == ["-"] and options.command == "listen":  # argparse loses it after a flag
         options.source = rest.pop()
+    if options.command == "quantize" and not options.examples and len(rest) == 1:
+        options.examples = None if rest[0].startswith("-") else rest.pop()  # and this too
     if rest:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     return _dispatch(options.command, "run", options)

@@ -41,7 +41,7 @@ class Rules:
 
     @classmethod
     def of(cls, alphabet: Alphabet, front_end: FrontEnd, config: RunConfig) -> "Rules":
-        window = (len(front_end.window) - 2 * front_end.padding) / front_end.sample_rate
+        window = (len(front_end.window) - sum(front_end.paddings)) / front_end.sample_rate
         model, hop = config.model, front_end.frame_seconds
         return cls(alphabet, config.data.max_seconds, window, hop, model.stride, model.trim)
 

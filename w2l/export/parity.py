@@ -19,8 +19,7 @@ from numpy.typing import NDArray
 
 from w2l.errors import InputError
 from w2l.export.flatbuffer import cut_out, ops_behind
-from w2l.graph.passes import FULLY_CONNECTED, scheme_of
-from w2l.graph.records import Tensor
+from w2l.graph.kernels import FULLY_CONNECTED
 from w2l.graph.writer import pack
 from w2l.quant import FakeQuant
 from w2l.quant.layers import tracing
@@ -60,15 +59,10 @@ def allowed_steps(scheme: str) -> tuple[int, str | None]:
     return 0, None
 
 
-def to_codes(values: Any, tensor: Tensor) -> Codes:
-    steps = np.rint(np.asarray(values, np.float32) / np.float32(tensor.scale))
-    return (steps + tensor.zero_point).clip(0, 255).astype(np.int32)
-
-
 def stored(values: Any, tensor: Any) -> NDArray[Any]:
     """Real values as a tensor of the file holds them."""
     array = np.asarray(values, np.float32)
-    array = array.reshape((1, 1, 1, *array.shape)[-len(tensor.shape) :])
+    array = array.reshape((1, 1, 1, *array.shape)[3 + array.ndim - len(tensor.shape) :])
     if tensor.type not in STORED_AS:
         return array
     grid, limits = tensor.quantization, np.iinfo(STORED_AS[tensor.type])
@@ -80,9 +74,12 @@ def _steps_apart(expected: NDArray[Any], found: NDArray[Any], float_step: float)
     """Floats have no steps, so for them a step is that share of the largest value."""
     if expected.size != found.size:
         raise Mismatch(f"the file gives {found.shape}, and the model {expected.shape}")
-    gap = np.abs(expected.ravel().astype(np.float32) - found.ravel())
-    if found.dtype.kind == "f":
-        gap = np.nan_to_num(gap / (float_step * np.abs(expected).max() + 1e-30), nan=255)
+    with np.errstate(invalid="ignore"):
+        gap = np.abs(expected.ravel().astype(np.float32) - found.ravel())
+    if found.dtype.kind == "f":  # a mask may hold infinities
+        peak = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+        gap = np.where(expected.ravel() == found.ravel(), 0, gap / (float_step * peak + 1e-30))
+        gap = np.nan_to_num(gap, nan=255)
     return gap.clip(0, 255).astype(np.intp)
 
 
@@ -115,7 +112,7 @@ class Comparison:
     def conclude(self) -> Agreement:
         """Raises Mismatch for the first layer that is further from training than it may be."""
         (max_steps, worst), lowered = self._worst, self._lowered
-        allowed, reason = allowed_steps(scheme_of(lowered.graph))
+        allowed, reason = allowed_steps(lowered.scheme)
         pieces = _Pieces(self.file, lowered)
         on_worst = layers = pieces.differences(self._model, worst)
         if worst is not self._first:
@@ -234,10 +231,3 @@ class _Pieces:
         for end, output in zip(self.outputs, tf.nest.flatten(outputs), strict=True):
             check(end, output)
         return found
-
-
-def layer_differences(
-    file: Any, model: keras.layers.Layer, lowered: Lowered, example: Any, kernels: str = "xnnpack"
-) -> dict[str, int]:
-    """The largest difference in steps at each layer, cut out and fed the codes of training."""
-    return _Pieces(file, lowered).differences(model, example, kernels)

@@ -5,20 +5,14 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from w2l.errors import InputError
-from w2l.graph import ops
-from w2l.graph.records import Graph, Kernel, Op, Tensor, frame_by_frame
+from w2l.graph import kernels, ops
+from w2l.graph.records import Graph, Op, Tensor
+from w2l.graph.sizes import Shape, at_example, with_none
+from w2l.graph.spelling import Speller
 from w2l.graph.writer import PACKED_BITS
 
 SIGNED = ("int8", *PACKED_BITS)
-FULLY_CONNECTED = Kernel("FULLY_CONNECTED", frame_by_frame, "FullyConnectedOptions")
 Shapes = Mapping[str, Sequence[int | None]]
-
-
-def scheme_of(graph: Graph) -> str:
-    types = {tensor.dtype for tensor in graph.tensors}
-    float_ends = all(t.is_float for t in (*graph.inputs.values(), *graph.outputs.values()))
-    names = {"int2": "w2", "int4": "w4", "int8": "w8a8" if float_ends else "int8", "uint8": "u8"}
-    return next((scheme for dtype, scheme in names.items() if dtype in types), "float")
 
 
 def with_matching_types(graph: Graph) -> Graph:
@@ -38,21 +32,21 @@ def with_matching_types(graph: Graph) -> Graph:
         for key, y in graph.outputs.items()
     }
     steps = [
-        Op(ops.QUANTIZE, (x,), signed.inputs[key])
+        Op(kernels.QUANTIZE, (x,), signed.inputs[key])
         for key, x in graph.inputs.items()
         if not x.is_float
     ]
     for before, op in zip(graph.ops, signed.ops, strict=True):
         # This kernel breaks ties in one way for uint8 and in another for int8.
-        if op.kind is ops.AVERAGE_POOL_2D and op.version == 1 and not op.output.is_float:
+        if op.kind is kernels.AVERAGE_POOL_2D and op.version == 1 and not op.output.is_float:
             x, y = (
                 t.but(name=f"{op.output.name}.{t.name}") for t in (*before.inputs, before.output)
             )
-            steps += [Op(ops.QUANTIZE, op.inputs, x), op.but(inputs=(x,), output=y)]
-            steps += [Op(ops.QUANTIZE, (y,), op.output)]
+            steps += [Op(kernels.QUANTIZE, op.inputs, x), op.but(inputs=(x,), output=y)]
+            steps += [Op(kernels.QUANTIZE, (y,), op.output)]
         else:
             steps.append(op)
-    steps += [Op(ops.QUANTIZE, (signed.outputs[k],), y) for k, y in outputs.items() if y.scale]
+    steps += [Op(kernels.QUANTIZE, (signed.outputs[k],), y) for k, y in outputs.items() if y.scale]
     return Graph(graph.inputs, tuple(steps), outputs)
 
 
@@ -79,15 +73,15 @@ def with_packed_products(graph: Graph) -> Graph:
         matrix = np.pad(kernel.data[:, 0, 0], [(0, 0), (0, spare)])
         inputs = x, kernel.but(shape=matrix.shape, data=matrix), bias
         options = {"fusedActivationFunction": op.options["fusedActivationFunction"]}
-        version = 10 if kernel.dtype == "int4" else 14
+        version = 12 if kernel.dtype == "int4" else 14
         options["keepNumDims"] = True
-        steps.append(Op(FULLY_CONNECTED, inputs, op.output, options, version=version))
+        steps.append(Op(kernels.FULLY_CONNECTED, inputs, op.output, options, version=version))
     return Graph(graph.inputs, tuple(steps), graph.outputs)
 
 
 def is_packed_product(op: Op) -> bool:
     return (
-        op.kind is ops.CONV_2D
+        op.kind is kernels.CONV_2D
         and op.inputs[1].dtype in PACKED_BITS
         and op.inputs[1].shape[1:] == (1, 1, op.inputs[0].shape[-1])
         and op.options["strideH"] == op.options["strideW"] == 1
@@ -98,7 +92,7 @@ def in_float(graph: Graph) -> Graph:
     """The same network with no rounding: float32 throughout, with the unrounded weights."""
     same: dict[Tensor, Tensor] = {}
     for op in graph.ops:
-        if op.kind in (ops.QUANTIZE, ops.DEQUANTIZE):
+        if op.kind in (kernels.QUANTIZE, kernels.DEQUANTIZE):
             same[op.output] = same.get(op.inputs[0], op.inputs[0])
     kept = tuple(op for op in graph.ops if op.output not in same)
 
@@ -115,25 +109,32 @@ def in_float(graph: Graph) -> Graph:
 
 def with_static_shapes(graph: Graph) -> Graph:
     """Fix every free axis at the length of the example that the graph was lowered for."""
-    return graph.map(lambda tensor: tensor.but(free=frozenset()))
+    return graph.map(lambda tensor: tensor.but(shape=at_example(tensor.shape)))
 
 
 def with_end_shapes(graph: Graph, input_shapes: Shapes, output_shapes: Shapes) -> Graph:
     """Give each input and output the axes that the Keras model has, in place of four."""
     inputs, first, inner = dict(graph.inputs), [], {}
     for key, x in graph.inputs.items():
-        if len(input_shapes[key]) != 4:
-            outer = ops.reshape(x, x.name, input_shapes[key]).output
-            first.append(ops.reshape(outer, f"{x.name}.4d", ops.sizes(x)))
-            inputs[key], inner[x] = outer, first[-1].output
+        if list(input_shapes[key]) != with_none(x.shape):
+            inputs[key] = x.but(shape=_with_ones(x.shape, len(input_shapes[key])))
+            speller = Speller([inputs[key]], f"{x.name}.4d")
+            inner[x] = speller.reshaped(inputs[key], x.shape)
+            first += speller.made_by.values()
     graph = graph.map(lambda tensor: inner.get(tensor, tensor))
     outputs, last = dict(graph.outputs), []
     for key, y in graph.outputs.items():
         shape = output_shapes[key]
-        if len(shape) != 4:
-            last.append(ops.reshape(y, f"{y.name}.{len(shape)}d", shape))
-            outputs[key] = last[-1].output
+        if list(shape) != with_none(y.shape):
+            speller = Speller(inputs.values(), f"{y.name}.{len(shape)}d")
+            outputs[key] = speller.reshaped(y, _with_ones(y.shape, len(shape)))
+            last += speller.made_by.values()
     return Graph(inputs, (*first, *graph.ops, *last), outputs)
+
+
+def _with_ones(shape: Shape, rank: int) -> Shape:
+    """With as many axes of size 1 in front as that rank takes."""
+    return ((1,) * rank + shape)[len(shape) :]
 
 
 def check_for_micro(graph: Graph) -> None:

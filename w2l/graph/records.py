@@ -1,31 +1,33 @@
 """Tensors, ops and graphs, as frozen records."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+import functools
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from w2l.errors import InputError
+from w2l.graph.sizes import Shape, Size
 
 TIME = 2  # the axis that a 1-D layer runs along
 
 
 @dataclass(frozen=True, eq=False)
 class Tensor:
-    """Holds codes: whole numbers that stand for `scale * (code - zero_point)`.
+    """With a scale, it holds codes: whole numbers that stand for `scale * (code - zero_point)`.
 
-    Activations have TFLite's four axes. Keras's [batch, time, channels] is [1, 1, time, channels].
+    Between quantized layers it has at least TFLite's four axes: Keras's [batch, time, channels] is
+    [1, 1, time, channels].
     """
 
     name: str
-    shape: tuple[int, ...]
+    shape: Shape
     scale: Any = None  # float32: one value, or one for each channel along `axis`
     zero_point: Any = 0
-    dtype: str = "uint8"  # or int8, int4, int2, int32, float32
-    free: frozenset[int] = frozenset()  # axes of any length, for which `shape` is an example
+    dtype: str = "uint8"  # or int8, int4, int2, int32, float32, bool
     data: NDArray[Any] | None = None  # the codes of a constant
     real: NDArray[np.float32] | None = None  # that constant before rounding, for float files
     axis: int = 0
@@ -34,6 +36,15 @@ class Tensor:
     @property
     def is_float(self) -> bool:
         return self.dtype == "float32"
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def free(self) -> list[int]:
+        """The axes whose size follows the input's length."""
+        return [axis for axis, size in enumerate(self.shape) if isinstance(size, Size)]
 
     @property
     def time(self) -> int:
@@ -51,7 +62,12 @@ class Tensor:
         return self.but(name=name, shape=shape)
 
     def as_float(self, name: str) -> "Tensor":
-        return Tensor(name, self.shape, dtype="float32", free=self.free)
+        return Tensor(name, self.shape, dtype="float32")
+
+
+def has_batch(shape: Sequence[Any]) -> bool:
+    """A graph is for one example. A first axis of size 1 is where a batch has its examples."""
+    return len(shape) > 1 and shape[0] == 1
 
 
 def integers(name: str, values: ArrayLike) -> Tensor:
@@ -115,19 +131,23 @@ class Kernel(str):
         return str, (str(self),)
 
 
+class Origin(NamedTuple):
+    """The part of the user's model that an op comes from."""
+
+    name: str = "model"
+    within: tuple[str, ...] = ()  # all else that `keep_float` may call it, such as its modules
+    layer: Any = None  # the Keras layer, which says how it trains
+
+
 @dataclass(frozen=True, eq=False)
 class Op:
-    kind: Kernel  # or the name of one
+    kind: Any  # a Kernel, or in a float graph a key of `kinds.KINDS`
     inputs: tuple[Tensor, ...]
     output: Tensor
-    options: Mapping[str, Any] = field(default_factory=dict)  # by their names in the schema
+    options: Mapping[str, Any] = field(default_factory=dict)  # a kernel's, by the schema's names
     inexact: bool = False  # training cannot match this kernel, so it may be one code off
     version: int = 1  # the least that a runtime needs, where these inputs need more than usual
-
-    def __post_init__(self) -> None:
-        if self.kind not in Kernel.known:
-            raise InputError(f"w2l knows nothing of the op {self.kind}; describe it as a Kernel")
-        object.__setattr__(self, "kind", Kernel.known[self.kind])
+    origin: Origin = Origin()
 
     def but(self, **changes: Any) -> "Op":
         return dataclasses.replace(self, **changes)
@@ -145,6 +165,24 @@ class Graph:
     def tensors(self) -> list[Tensor]:
         used = [tensor for op in self.ops for tensor in (*op.inputs, op.output)]
         return list(dict.fromkeys([*self.inputs.values(), *used]))
+
+    @functools.cached_property
+    def readers(self) -> dict[Tensor, list[Op | None]]:
+        """None stands for the model's caller."""
+        found = defaultdict(list)
+        for op in (*self.ops, None):
+            for tensor in op.inputs if op else self.outputs.values():
+                found[tensor].append(op)
+        return found
+
+    def pruned(self) -> "Graph":
+        """Without the ops that no output depends on."""
+        needed, kept = set(self.outputs.values()), []
+        for op in reversed(self.ops):
+            if op.output in needed and op.output not in self.inputs.values():
+                needed.update(op.inputs)
+                kept.append(op)
+        return Graph(self.inputs, tuple(reversed(kept)), self.outputs)
 
     def map(self, change: Callable[[Tensor], Tensor]) -> "Graph":
         """The same ops, between changed tensors."""

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from w2l.graph import ops
+from w2l.graph import kernels, ops
 from w2l.graph.records import Graph, Op, Span
 
 
@@ -42,7 +42,7 @@ def with_state(graph: Graph) -> Graph:
     """Wherever zeros stand in for the past, take the last frames of the previous chunk instead."""
     inputs, outputs, steps = dict(graph.inputs), dict(graph.outputs), []
     for op in graph.ops:
-        amounts, time = op.inputs[1].data if op.kind is ops.PAD else None, op.output.time
+        amounts, time = op.inputs[1].data if op.kind is kernels.PAD else None, op.output.time
         if amounts is None or not amounts[time, 0]:
             steps.append(op)
             continue
@@ -51,10 +51,10 @@ def with_state(graph: Graph) -> Graph:
             others = [(0, 0) if axis == time else pair for axis, pair in enumerate(amounts)]
             steps.append(ops.pad(x, f"{name}.padded", others))
             x = steps[-1].output
-        inputs[name] = x.with_length(name, frames).but(free=frozenset())
-        latest = [slice(-frames, None) if axis == time else slice(None) for axis in range(4)]
+        inputs[name] = x.with_length(name, frames)
+        latest = [slice(-frames, None) if axis == time else slice(None) for axis in range(x.ndim)]
         keep = ops.crop(op.output, f"{name}.next", latest)
-        outputs[name] = keep.output.but(free=frozenset())
-        steps.append(Op(ops.CONCATENATION, (inputs[name], x), op.output, {"axis": time}))
+        outputs[name] = inputs[name].but(name=keep.output.name)
+        steps.append(Op(kernels.CONCATENATION, (inputs[name], x), op.output, {"axis": time}))
         steps.append(keep.but(output=outputs[name]))
     return Graph(inputs, tuple(steps), outputs)

@@ -9,23 +9,28 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as tflite
 
 from w2l.graph.records import Graph, Op, Tensor
+from w2l.graph.sizes import at_example, with_none
+from w2l.graph.versions import least_runtime, version_of
 
 ALIGNMENT = 16  # TFLite Micro reads weights in place, and needs them aligned
 
+RUNTIME, SCHEME = b"min_runtime_version", b"w2l_scheme"  # entries of the metadata
+MOST_BYTES = 2_000_000_000  # that a flatbuffer holds, less room for its tables
 PACKED_BITS = {"int4": 4, "int2": 2}
 ENUMS = {"padding": tflite.Padding, "fusedActivationFunction": tflite.ActivationFunctionType}
 
 
-def to_flatbuffer(graph: Graph) -> Any:
+def to_flatbuffer(graph: Graph, scheme: str = "float") -> Any:
     """The graph as mutable objects of the schema. `pack` turns those into bytes."""
     model, subgraph = tflite.ModelT(), tflite.SubGraphT()
     model.version, model.description = 3, b"w2l"
     model.subgraphs, model.buffers = [subgraph], [tflite.BufferT()]  # buffer 0 means "no data"
     index = {tensor: number for number, tensor in enumerate(graph.tensors)}
-    codes = list(dict.fromkeys((op.kind, _version(op)) for op in graph.ops))
+    codes = list(dict.fromkeys((op.kind, version_of(op)) for op in graph.ops))
     model.operatorCodes = [_operator_code(*code) for code in codes]
     subgraph.name = b"main"
-    subgraph.tensors = [_tensor(tensor, model) for tensor in index]
+    buffers: dict[bytes, int] = {}  # equal constants share one, as those of a layer used twice do
+    subgraph.tensors = [_tensor(tensor, model, buffers) for tensor in index]
     subgraph.operators = [_operator(op, index, codes) for op in graph.ops]
 
     signature = tflite.SignatureDefT()
@@ -35,6 +40,8 @@ def to_flatbuffer(graph: Graph) -> Any:
         named = [tflite.TensorMapT(key.encode(), index[tensor]) for key, tensor in ends.items()]
         setattr(signature, side, named)
     model.signatureDefs = [signature]
+    notes = {RUNTIME: least_runtime(graph).encode().ljust(16, b"\0"), SCHEME: scheme.encode()}
+    model.metadata = [tflite.MetadataT(key, add_buffer(model, x)) for key, x in notes.items()]
     return model
 
 
@@ -43,35 +50,31 @@ def add_buffer(model: Any, content: bytes) -> int:
     return len(model.buffers) - 1
 
 
-def _tensor(tensor: Tensor, model: Any) -> Any:
+def _tensor(tensor: Tensor, model: Any, buffers: dict[bytes, int]) -> Any:
     result = tflite.TensorT()
-    result.name, result.shape = tensor.name.encode(), list(tensor.shape)
+    result.name, result.shape = tensor.name.encode(), list(at_example(tensor.shape))
     result.type = getattr(tflite.TensorType, tensor.dtype.upper())
     if tensor.free:
-        sizes = enumerate(tensor.shape)
-        result.shapeSignature = [-1 if axis in tensor.free else size for axis, size in sizes]
+        result.shapeSignature = [-1 if size is None else size for size in with_none(tensor.shape)]
     if tensor.scale is not None:
         result.quantization = grid = tflite.QuantizationParametersT()
         grid.scale = np.atleast_1d(tensor.scale).astype(np.float32)
         grid.zeroPoint = np.broadcast_to(tensor.zero_point, grid.scale.shape).astype(np.int64)
         grid.quantizedDimension = 0 if tensor.dtype == "uint8" else tensor.axis  # for XNNPACK
     if tensor.data is not None:
-        result.buffer = add_buffer(model, _stored(tensor.data.ravel(), tensor.dtype))
+        if (content := _stored(tensor.data.ravel(), tensor.dtype)) not in buffers:
+            buffers[content] = add_buffer(model, content)
+        result.buffer = buffers[content]
     return result
 
 
 def _stored(codes: np.ndarray, dtype: str) -> bytes:
     if dtype not in PACKED_BITS:
-        return codes.astype(dtype).tobytes()
+        return codes.astype(dtype, copy=False).tobytes()
     bits = PACKED_BITS[dtype]  # the first value goes in a byte's lowest bits
-    spelt = np.unpackbits(codes.astype(np.int8).view(np.uint8)[:, None], 1, bits, "little")
-    return np.packbits(spelt, bitorder="little").tobytes()
-
-
-def _version(op: Op) -> int:
-    unsigned, signed = op.kind.versions
-    is_signed = any(tensor.dtype == "int8" for tensor in op.inputs)
-    return max(op.version, signed if is_signed else unsigned)
+    parts = codes.astype(np.int8).view(np.uint8) & (2**bits - 1)
+    parts = np.pad(parts, (0, -len(parts) % (8 // bits))).reshape(-1, 8 // bits)
+    return sum(column << place * bits for place, column in enumerate(parts.T)).tobytes()  # type: ignore[union-attr]
 
 
 def _operator_code(kind: str, version: int) -> Any:
@@ -83,7 +86,7 @@ def _operator_code(kind: str, version: int) -> Any:
 
 def _operator(op: Op, index: dict[Tensor, int], codes: Sequence[tuple[str, int]]) -> Any:
     result = tflite.OperatorT()
-    result.opcodeIndex = codes.index((op.kind, _version(op)))
+    result.opcodeIndex = codes.index((op.kind, version_of(op)))
     result.inputs, result.outputs = [index[tensor] for tensor in op.inputs], [index[op.output]]
     if table := op.kind.table:
         values = {k: getattr(ENUMS[k], v) if k in ENUMS else v for k, v in op.options.items()}
@@ -102,8 +105,8 @@ class _AlignedBuffer(tflite.BufferT):
 class _SharingBuilder(flatbuffers.Builder):
     """Writes equal lists of zero points once. At 8 bytes a channel, they outweigh the scales."""
 
-    def __init__(self) -> None:
-        super().__init__(1024)
+    def __init__(self, size: int) -> None:
+        super().__init__(size)
         self._written: dict[bytes, int] = {}
 
     def CreateNumpyVector(self, values: np.ndarray) -> int:
@@ -117,6 +120,7 @@ class _SharingBuilder(flatbuffers.Builder):
 def pack(model: Any) -> bytes:
     model = copy.copy(model)
     model.buffers = [_AlignedBuffer(buffer.data) for buffer in model.buffers]
-    builder = _SharingBuilder()
+    size = sum(len(buffer.data) for buffer in model.buffers if buffer.data is not None)
+    builder = _SharingBuilder(int(1.03 * size) + 1024)  # to grow, it would copy itself
     builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
-    return bytes(builder.Output())
+    return bytes(memoryview(builder.Bytes)[builder.Head() :])

@@ -17,6 +17,8 @@ from w2l.errors import InputError
 from w2l.runtime.audio.features import Frames, FrontEnd, MelBand
 from w2l.schema import did_you_mean, parse
 
+DEVIATION_TERMS = {"librosa": (), "wav2vec2": (0.0, 1e-7, 0.0), "nemo": (1.0, 0.0, 1e-5)}
+
 
 def _mel_range(config: FeatureConfig) -> dict[str, Any]:
     highest = config.highest_share * config.sample_rate / 2
@@ -35,18 +37,21 @@ def band_centres_hz(config: FeatureConfig) -> Frames:
 
 def build_front_end(config: FeatureConfig) -> FrontEnd:
     """A front end with no statistics of a corpus yet."""
+    terms, nemo = DEVIATION_TERMS[config.style], config.style == "nemo"
     if config.waveform:
         hop, groups = _hop(config), int(config.normalise.startswith("utterance"))
         ones, zeros = (1.0,) * hop, (0.0,) * hop
         plain = FrontEnd(
             config.sample_rate, hop, hop, ones, (), 1.0, (), zeros, ones, waveform=True
         )
-        return dataclasses.replace(plain, utterance_groups=groups)
+        return dataclasses.replace(
+            plain, utterance_groups=groups, deviation_terms=terms if groups else ()
+        )
     length = round(config.window_ms * config.sample_rate / 1000)
     fft_size = config.fft_size or 1 << (length - 1).bit_length()
     if fft_size < length:
         raise InputError(f"features.fft_size is below the window's {length} samples; raise it")
-    window = librosa.filters.get_window("hann", length)
+    window = librosa.filters.get_window("hann", length, fftbins=not nemo)
     if config.framing != "plain":
         window = librosa.util.pad_center(window, size=fft_size)
     with warnings.catch_warnings(action="ignore"):  # empty filters get our own message
@@ -79,6 +84,11 @@ def build_front_end(config: FeatureConfig) -> FrontEnd:
         mean=(0.0,) * size,
         deviation=(1.0,) * size,
         padding=fft_size // 2 if config.framing == "centred" else 0,
+        end_padding=max(fft_size // 2 - _hop(config), 0)
+        if nemo
+        else None,  # it drops the last frame
+        emphasis=config.emphasis,
+        deviation_terms=terms,
         decibels=config.decibels,
         top_db=config.top_db,
         deltas=tuple(map(_short, deltas)),

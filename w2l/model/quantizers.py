@@ -26,5 +26,3 @@ class Quantizers(Recipe):
             raise InputError(
                 f"quant.bits names {name}, which the model lacks; {did_you_mean(name, self.names)}"
             )
-
-    check_all_bits_were_used = check_names

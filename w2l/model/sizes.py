@@ -2,8 +2,9 @@
 
 import json
 
-from w2l.graph import passes, streaming, writer
+from w2l.graph import streaming, writer
 from w2l.model.stock import SpeechModel, network_of
+from w2l.quant.lowering.file import build_flatbuffer
 from w2l.quant.lowering.walk import lower
 from w2l.runtime.audio.features import FrontEnd
 from w2l.schema import to_fields
@@ -17,7 +18,5 @@ def file_bytes(model: SpeechModel, front_end: FrontEnd) -> int:
     graph = lower(network_of(model), (1, None, front_end.size), (1, frames, front_end.size)).graph
     if streaming.receptive_field(graph):
         graph = streaming.with_state(graph)
-    content = writer.pack(
-        writer.to_flatbuffer(passes.with_matching_types(passes.with_packed_products(graph)))
-    )
+    content = writer.pack(build_flatbuffer(graph, "int8"))
     return len(content) + len(json.dumps(to_fields(front_end))) + SLACK

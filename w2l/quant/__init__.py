@@ -1,6 +1,5 @@
 """Fake quantization with ranges that learn. Nothing here knows about speech."""
 
-from w2l.moved import keep_released_paths
 from w2l.quant.charts.callback import RangeLogger
 from w2l.quant.conversion.folding import fold_batch_norm
 from w2l.quant.conversion.quantizing import compare, quantize
@@ -87,5 +86,3 @@ __all__ = [
     "use_mode",
     "with_gradient",
 ]
-
-keep_released_paths(__name__)

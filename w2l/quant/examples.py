@@ -1,18 +1,21 @@
 """The inputs that a model is calibrated and checked on, from whatever form the user has them in."""
 
 import dataclasses
+import itertools
+import math
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from w2l.errors import InputError
+from w2l.errors import InputError, Notice
+from w2l.graph.records import Graph, has_batch
+from w2l.graph.sizes import Size, with_none
 from w2l.quant.layers import tracing
-
-Row = tuple[np.ndarray, ...]  # one example: an array for each input, with no batch axis
+from w2l.readers.source import Row
 
 BATCH_VALUES = 12_000_000  # in all the tensors of a batch, which Keras holds at once
 KEPT_VALUES = 100_000_000  # in all the tensors of an example, when they are kept for gradients
@@ -24,6 +27,7 @@ class Examples:
     specs: Any  # the model's argument, with a `tf.TensorSpec` for each tensor
     rows: Sequence[Row]
     growth: float = 100.0  # values inside the model for each value of its input
+    places: Mapping[int, int] = dataclasses.field(default_factory=dict)  # of each row, by its id
 
     @classmethod
     def of(cls, given: Any, specs: Any, names: Sequence[str] = ()) -> "Examples":
@@ -40,27 +44,64 @@ class Examples:
         for item in items_of(given, len(shapes)):
             arrays = arrays_of(item, len(shapes), names)
             batched = all(a.ndim == s.rank for a, s in zip(arrays, shapes, strict=True))
-            for row in zip(*arrays, strict=False) if batched else [arrays]:
+            for row in zip(*arrays, strict=False) if batched else _unbatched(arrays, shapes):
                 for array, shape in zip(row, shapes, strict=True):
                     _check(array, shape[1:], len(rows))
                 rows.append(row)
         if not rows:
             raise InputError("there are no examples; pass some real inputs")
-        return cls(specs, rows)
+        return cls(specs, rows, places={id(row): number for number, row in enumerate(rows)})
 
     def having(self, rows: Sequence[Row]) -> "Examples":
         return dataclasses.replace(self, rows=rows)
 
+    @property
+    def numbers(self) -> list[int]:
+        """What the user calls each row."""
+        return [self.places.get(id(row), number) for number, row in enumerate(self.rows)]
+
+    @property
+    def length(self) -> int:
+        """Of the first example, along its first free axis."""
+        return self.rows[0][0].shape[tf.nest.flatten(self.specs)[0].shape[1:].as_list().index(None)]
+
     def spread(self, count: int) -> "Examples":
-        """At most so many, from all over. Of examples that cannot share a batch, fewer."""
-        if len({_shapes(row) for row in self.rows}) > 8:
-            count = max(count // 16, 1)
-        return self.having(self.rows[:: -(-len(self.rows) // count)])
+        """Up to `count` examples, evenly spaced."""
+        return self.having(self.rows[:: max(-(-len(self.rows) // count), 1)])
 
     def few_batches(self, count: int) -> "Examples":
-        """Examples from all over, that make about so many batches at most."""
-        most = count * self._batch_size(self.rows[0])
-        return self.having(self.rows[:: -(-len(self.rows) // most)])
+        """Evenly spaced examples that make about `count` batches at most."""
+        few = self.spread(count * self._batch_size(self.rows[0]))
+        return few.spread(count) if len(set(map(_shapes, few.rows))) > count else few
+
+    def idle_inputs(self, names: Sequence[str]) -> list[str]:
+        """Those that hold one value throughout, as a stream's state does at its start."""
+        columns = zip(names, zip(*self.rows, strict=True), strict=True)
+        return [name for name, xs in columns if not any((x != xs[0].flat[0]).any() for x in xs)]
+
+    def in_graph(self, graph: Graph) -> "Examples":
+        """With the shapes that the graph takes. An example that it cannot take is named."""
+        inputs = [x.shape[has_batch(x.shape) :] for x in graph.inputs.values()]
+        for shapes, number in dict(
+            zip(map(_shapes, self.rows[::-1]), self.numbers[::-1], strict=True)
+        ).items():
+            for size, given in zip(itertools.chain(*inputs), itertools.chain(*shapes), strict=True):
+                if isinstance(size, Size) and not size.least <= given <= size.most:
+                    limit = (
+                        f"at least {size.least}" if given < size.least else f"at most {size.most}"
+                    )
+                    raise InputError(
+                        f"example {number}, of shape {shapes[0]}, is too "
+                        f"{'short' if given < size.least else 'long'} for the model, which takes "
+                        f"{limit}; leave it out"
+                    )
+        specs = [tf.TensorSpec([None, *with_none(shape)]) for shape in inputs]
+        sizes = [
+            sum(math.prod(map(int, x.shape)) for x in each)
+            for each in (graph.tensors, graph.inputs.values())
+        ]
+        specs = tf.nest.pack_sequence_as(self.specs, specs)
+        return dataclasses.replace(self, specs=specs, growth=max(2 * sizes[0] / sizes[1], 2))
 
     def _batch_size(self, row: Row) -> int:
         return max(int(BATCH_VALUES / self.growth / _size(row)), 1)
@@ -72,12 +113,12 @@ class Examples:
             return self
         return self.having([(x[: max(most // x[0].size, 200)],) for (x,) in self.rows])
 
-    def split(self) -> tuple["Examples", "Examples"]:
-        """Those to fit on, and those to judge the fit on. A lone example has to serve as both."""
+    def split(self) -> tuple["Examples", "Examples | None"]:
+        """Those to fit on, and a quarter, up to 128, to hold back. A lone example is fitted on."""
         places = range(len(self.rows))
-        held = set(places[min(3, len(places) - 1) :: max(4, len(places) // 128)])
+        held = set(places[min(3, len(places) - 1) or 1 :: max(4, -(-len(places) // 128))])
         seen, unseen = ([self.rows[n] for n in places if (n in held) == x] for x in (False, True))
-        return self.having(seen or unseen), self.having(unseen)
+        return self.having(seen), self.having(unseen) if unseen else None
 
     def batch(self, rows: Sequence[Row]) -> Any:
         stacks = [tf.constant(np.stack(arrays)) for arrays in zip(*rows, strict=True)]
@@ -130,6 +171,7 @@ class Examples:
                 f"reaches {peaks.max():.4g}, where all else stays within {limit:.4g}, so it is "
                 f"{'left out of' if drop else 'clipped for'} calibration; if such inputs are real, "
                 "pass more of them",
+                Notice,
                 stacklevel=3,
             )
             for n in wild:
@@ -202,6 +244,17 @@ def arrays_of(item: Any, count: int, names: Sequence[str]) -> Row:
         raise InputError(
             "an example is not an array of numbers; pass the model's inputs"
         ) from error
+
+
+def _unbatched(arrays: Row, shapes: Sequence[tf.TensorShape]) -> Iterator[Row]:
+    """An axis of size 1 may be left out, or may hold a batch, as in [time, batch, features]."""
+    columns = []
+    for x, shape in zip(arrays, shapes, strict=True):
+        ones = [axis for axis, size in enumerate(shape[1:]) if size == 1]
+        x = np.expand_dims(x, ones) if x.ndim + len(ones) == shape.rank - 1 else x
+        is_time_major = ones[:1] == [1] and x.ndim == shape.rank - 1 == 3 and shape[1] is None
+        columns.append(np.split(x, x.shape[1], 1) if is_time_major and x.size else [x])
+    return zip(*columns, strict=False)
 
 
 def _check(array: np.ndarray, shape: tf.TensorShape, number: int) -> None:

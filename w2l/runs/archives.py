@@ -21,7 +21,7 @@ from w2l.schema import added, parse, to_fields, version_needed
 
 Arrays = dict[str, NDArray[Any]]
 
-FORMAT_VERSION = 3  # the newest of the run folder; each file gets the oldest that can hold it
+FORMAT_VERSION = 4  # the newest of the run folder; each file gets the oldest that can hold it
 # A changed byte in a zip's directory can also ask for an unknown method, or a password.
 DAMAGE = (ValueError, TypeError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error)
 
@@ -81,9 +81,10 @@ class Blueprint:
     features: FeatureConfig
     front_end: FrontEnd
     alphabet: str
-    architecture: str | None = added(None)  # of a user's stock model, as Keras's JSON
-    graph: str | None = added(None, 3)  # or as a float graph, where format 2 cannot hold it
+    architecture: str | None = added(None)  # of a user's model in format 2, as Keras's JSON
+    graph: str | None = added(None, 3)  # and since then, as a plan of its layers
     pieces: tuple[str, ...] = added((), 3)  # its classes, where those are word pieces
+    float_ops: bool = added(False, 4)  # that plan has layers or settings that format 3 lacks
 
     @property
     def spelling(self) -> Alphabet:

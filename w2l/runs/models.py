@@ -8,11 +8,11 @@ import tensorflow as tf
 
 from w2l.config import QuantConfig, StockModel
 from w2l.errors import InputError
-from w2l.model.stock import SpeechModel, from_graph
+from w2l.model.stock import SpeechModel, from_plan
 from w2l.model.weights import assign_weights, build_model
 from w2l.quant import Mode, quantizers
 from w2l.quant.conversion.from_layers import read_layers
-from w2l.quant.conversion.graph import Graph
+from w2l.quant.conversion.plan import Plan
 from w2l.runs import released
 from w2l.runs.archives import Arrays, Blueprint, FloatModel
 from w2l.runs.folder import RunFolder
@@ -26,15 +26,15 @@ def model_from(
     config, features = blueprint.model, blueprint.front_end.size
     if isinstance(config, StockModel):
         text = blueprint.graph
-        graph = Graph.from_json(text) if text else released.graph_of(blueprint.architecture or "")
+        plan = Plan.from_json(text) if text else released.plan_of(blueprint.architecture or "")
     else:
         classes = len(blueprint.alphabet) + 1
         if batch_norm or not (quant.products_only or quant.keep_float):
             return build_model(config, quant, features, classes, mode, batch_norm)
         # Its quantizers are placed by hand, so float stretches take the way of a user's model.
         plain = build_model(config, dataclasses.replace(quant, bits={}), features, classes)
-        graph = read_layers(plain, tf.TensorSpec([None, None, features]))
-    model = from_graph(graph, config, quant)
+        plan = read_layers(plain, tf.TensorSpec([None, None, features]))
+    model = from_plan(plan, config, quant)
     for quantizer in quantizers(model):
         quantizer.mode = mode
     return model

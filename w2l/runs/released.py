@@ -6,35 +6,25 @@ import json
 import keras
 
 from w2l.config import QuantConfig
-from w2l.model.stock import speech_graph
-from w2l.quant.conversion.from_keras.files import check_layers
-from w2l.quant.conversion.graph import Graph
-from w2l.quant.conversion.sources import source_of
+from w2l.model.speech_graph import read_speech, speech_graph
+from w2l.quant.conversion.opening import open_source
+from w2l.quant.conversion.plan import Plan
+from w2l.quant.conversion.planning import plan
 from w2l.quant.learning.control import find_layers
+from w2l.readers.from_keras.files import check_layers
 from w2l.runs.archives import Arrays
 
-# The layers that format 2 knows, besides Keras's own.
-FORMAT_2_OPS = {
-    *("QuantAdd", "QuantAveragePooling", "QuantConcatenate", "QuantConv1D", "QuantConv2D"),
-    *("QuantDense", "QuantGlobalAveragePooling", "QuantLeakyReLU", "QuantReLU", "QuantRescaling"),
-}
 
-
-def graph_of(architecture: str) -> Graph:
+def plan_of(architecture: str) -> Plan:
     """Format 2 keeps a user's model as Keras's JSON. The weights are left to the caller."""
     fields = json.loads(architecture)
     check_layers(fields)
     stock = keras.saving.deserialize_keras_object(fields)
     for wrapper in find_layers(stock, keras.layers.TimeDistributed):
         wrapper.name = wrapper.layer.name
-    return speech_graph(source_of(stock)).rewrite(
+    return plan(speech_graph(read_speech(open_source(stock), waveform=False))).rewrite(
         lambda node, _: node.but(options={k: v for k, v in node.options.items() if k != "signed"})
     )
-
-
-def fits_format_2(graph: Graph, architecture: str) -> bool:
-    ours = {x.op.__name__ for x in graph.nodes if x.op and x.op.__module__.startswith("w2l.")}
-    return ours <= FORMAT_2_OPS and graph_of(architecture).to_json() == graph.to_json()
 
 
 def bits_by_quantizer(quant: QuantConfig, saved: Arrays) -> dict[str, int]:

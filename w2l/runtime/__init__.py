@@ -1,6 +1,5 @@
 """Everything that a device needs. Never imports TensorFlow, Keras, librosa or Hydra."""
 
-from w2l.moved import keep_released_paths
 from w2l.runtime.audio.reading import read_audio
 from w2l.runtime.recognizer import Recognizer, Stream
 from w2l.runtime.settings import BeamSettings, Pauses
@@ -17,5 +16,3 @@ __all__ = [
     "Word",
     "read_audio",
 ]
-
-keep_released_paths(__name__)

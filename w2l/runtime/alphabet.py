@@ -27,11 +27,11 @@ def normalise(text: str, keep: str = "") -> str:
     """
     spelling = set(keep or WHOLE_LETTERS + JOINERS)
     apostrophes = {code: "'" for code in APOSTROPHES if chr(code) not in spelling}
-    text = unicodedata.normalize("NFC", text).replace("İ", "i").translate(apostrophes)
+    text = unicodedata.normalize("NFC", text).translate(apostrophes)
     text = "".join(c if c in spelling else unicodedata.normalize("NFKC", c) for c in text)
     kept = spelling | set("'" + SPOKEN_PUNCTUATION + INNER_MARKS)
     characters = []
-    for character in unicodedata.normalize("NFC", text.lower()):
+    for character in unicodedata.normalize("NFC", _in_the_case_of(keep, text)):
         category = unicodedata.category(character)
         if character in kept:
             characters.append(character)
@@ -39,6 +39,15 @@ def normalise(text: str, keep: str = "") -> str:
             characters.append(" " if category[0] in "PZ" or category == "Cc" else character)
     words = (word.strip("'·\u200c") for word in "".join(characters).split())
     return " ".join(word for word in words if word)
+
+
+def _in_the_case_of(alphabet: str, text: str) -> str:
+    """Lower case, unless the alphabet has capitals, as those of some published models do."""
+    if alphabet == alphabet.lower():
+        return text.replace("İ", "i").lower()
+    text = text.replace("i", "İ") if "İ" in alphabet and "i" not in alphabet else text
+    forms = ((c, c.lower(), c.upper()) for c in text)
+    return "".join(next((x for x in each if x in alphabet), each[1]) for each in forms)
 
 
 @dataclass(frozen=True)

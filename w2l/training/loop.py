@@ -84,10 +84,11 @@ class Loop:
             learner = self._quantized(start, quant)
             if start and is_a_conversion(self.config):
                 count = NARROW_CLIPS if quant.has_narrow_kernels else EXAMPLE_CLIPS
-                examples = self.batches.examples(count).sized_for(learner.model)
+                examples = (
+                    self.batches.examples(count).without_wild_values().sized_for(learner.model)
+                )
                 log.info("Calibrating. Each trial's figure is how near the logits stay to float.")
-                kept = improve(learner.model, examples)()
-                log.info("Quantized: the logits keep %.1f dB on held-out clips.", kept)
+                improve(learner.model, examples)
             else:
                 start_ranges(learner.model, quant, self.batches.at(self.step))
             if self.recorder:

@@ -8,6 +8,7 @@ from w2l.corpus.checking import Check, Rules
 from w2l.corpus.splitting import choose_splits
 from w2l.errors import InputError
 from w2l.quant import Mode, quantizers, use_mode
+from w2l.quant.quality.fidelity import Figure, Judge
 from w2l.quant.quality.report import Report, report
 from w2l.runs.archives import FloatModel
 from w2l.runs.folder import RunFolder
@@ -39,11 +40,6 @@ class Sensitivity:
     report: Report  # as `w2l.quant.compare` gives it
 
 
-def rank_quantizers(folder: RunFolder) -> tuple[DevResult, list[Cost]]:
-    found = measure(folder)
-    return found.dev, found.costs
-
-
 def measure(folder: RunFolder) -> Sensitivity:
     config, info = folder.read_setup()
     model, blueprint = load_quantized(folder)[0], info.blueprint
@@ -60,7 +56,8 @@ def measure(folder: RunFolder) -> Sensitivity:
 
     if is_large := model.count_params() > LARGE:
         log.warning("a model of this size takes ten minutes or more to measure")
-    found = report(model, examples, model_with(start, config.quant, Mode.FLOAT) if start else None)
+    judge = Judge(model, examples, model_with(start, config.quant, Mode.FLOAT) if start else None)
+    found = report(model, examples, Figure(judge(), len(examples.rows)))
     whole, costs, tried = evaluate(model, batches, blueprint), [], quantizers(model)
     if is_large:
         tried = [each for each in tried if each.name in {c.name for c in found.worst[:3]}]

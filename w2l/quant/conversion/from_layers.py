@@ -1,25 +1,25 @@
-"""Read a model of hand-placed layers into the float graph, so that it can take another recipe."""
+"""Read a model of hand-placed layers into a plan, so that it can take another recipe."""
 
 from typing import Any
 
 import keras
 import tensorflow as tf
 
-from w2l.quant.conversion.draft import refusal
-from w2l.quant.conversion.graph import Graph, Node
+from w2l.quant.conversion.plan import Node, Plan
 from w2l.quant.layers.fake_quant import FakeQuant
 from w2l.quant.layers.moves import Pad, Slice
 from w2l.quant.lowering import moves
 from w2l.quant.lowering.wiring import Stage, trace
+from w2l.readers.source import refusal
 
 
-def read_layers(model: keras.Layer, spec: tf.TensorSpec) -> Graph:
+def read_layers(model: keras.Layer, spec: tf.TensorSpec) -> Plan:
     """Its quantizers are left behind. Between its layers, it may pad and slice."""
     wiring = trace(model, spec)
     nodes = {wiring.inputs[0]: Node(None, "input", (), tuple(spec.shape))}
     for stage in wiring.stages:
         nodes[stage] = _node(stage, tuple(nodes[below] for below in stage.inputs))
-    return Graph(nodes[wiring.inputs[0]], nodes[wiring.outputs[0]])
+    return Plan((nodes[wiring.inputs[0]],), (nodes[wiring.outputs[0]],))
 
 
 def _node(stage: Stage, inputs: tuple[Node, ...]) -> Node:

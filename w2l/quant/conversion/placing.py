@@ -1,12 +1,11 @@
-"""Which nodes of a float graph stay in float, and the channel scales around w8a8's products."""
+"""Which nodes of a plan stay in float, and the channel scales around w8a8's products."""
 
 from collections.abc import Collection
 
 import numpy as np
-import tensorflow as tf
 
 from w2l.errors import InputError
-from w2l.quant.conversion.graph import Graph, Node, make
+from w2l.quant.conversion.plan import Node, Plan, make
 from w2l.quant.conversion.recipe import Recipe
 from w2l.quant.layers.activations import QuantReLU
 from w2l.quant.layers.base import QuantLayer
@@ -26,33 +25,33 @@ def _must_be_float(node: Node, recipe: Recipe) -> bool:
     if recipe.products_only:
         # Eight bits are too few for a waveform, and the layer that reads it is tiny.
         on_waveform = is_product(node) and node.inputs[0].shape[1:] == (None, 1)
-        return on_waveform or not is_product(node)
+        return on_waveform or node.shared or not is_product(node)
     over_free_axis = node.op is QuantRescaling and node.shape[-1] is None
     return over_free_axis or (node.is_a(QuantLayer) and not node.op.has_integer_kernel)
 
 
-def float_nodes(graph: Graph, recipe: Recipe) -> Collection[Node]:
+def float_nodes(plan: Plan, recipe: Recipe) -> Collection[Node]:
     """Those that must be, and the cheap ones that would only be rounded on the way to those."""
-    known = {name for node in graph.nodes for name in (node.name, *node.origin)}
+    known = {name for node in plan.nodes for name in (node.name, *node.origin)}
     for name in {*recipe.keep_float} - known - {"input", "output"}:
         raise InputError(f"keep_float names {name}, which is no layer; {did_you_mean(name, known)}")
-    forced = {node for node in graph.nodes if _must_be_float(node, recipe)}
+    forced = {node for node in plan.nodes if _must_be_float(node, recipe)}
     if "input" in recipe.keep_float:
-        forced.update(tf.nest.flatten(graph.inputs))
-    cheap = [node for node in graph.nodes if node.op and not is_product(node) and not node.placed]
+        forced.update(plan.inputs)
+    cheap = [node for node in plan.nodes if node.op and not is_product(node) and not node.placed]
     after, before, only_before = set(forced), set(forced), set(forced)
     for node in cheap:
-        if after.intersection(node.inputs):
+        if after.intersection(node.values):
             after.add(node)
     for node in reversed(cheap):
-        if before.intersection(graph.readers[node]):
+        if before.intersection(plan.readers[node]):
             before.add(node)
-        if only_before.issuperset(graph.readers[node]):
+        if only_before.issuperset(plan.readers[node]):
             only_before.add(node)
     return only_before | (after & before)
 
 
-def with_channel_scales(graph: Graph, recipe: Recipe) -> Graph:
+def with_channel_scales(plan: Plan, recipe: Recipe) -> Plan:
     """A float gain for each channel, before and after each integer product. All start at 1, and
     `quality.channels` moves the differences between channels into them."""
     narrowed: dict[Node, Node] = {}  # attention's three projections share one
@@ -71,4 +70,4 @@ def with_channel_scales(graph: Graph, recipe: Recipe) -> Graph:
         y = gains(node.but(inputs=(narrowed[x],), options=options), f"{node.name}_after")
         return make(QuantReLU, f"{node.name}_cap", y, max_value=cap) if cap else y
 
-    return graph.rewrite(change)
+    return plan.rewrite(change)

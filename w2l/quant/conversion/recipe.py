@@ -14,6 +14,10 @@ SCHEMES: dict[str, dict[str, Any]] = {
     "w4": {"per_channel": True, "pointwise_bits": 4},
     "w2": {"per_channel": True, "pointwise_bits": 2},
     "w8a8": {"per_channel": True, "products_only": True},
+    "dynamic": {"dynamic": True},
+    "dynamic_w4": {"dynamic": True, "pointwise_bits": 4},
+    "dynamic_w2": {"dynamic": True, "pointwise_bits": 2},
+    "auto": {},
 }
 
 
@@ -22,6 +26,11 @@ class Recipe:
     """Quantizers are named `layer.tensor`. An `edge` one is for the input, the output, or the first
     or last kernel."""
 
+    scheme: str = "u8"
+    dynamic: bool = (
+        False  # only the weights have grids, and XNNPACK quantizes each frame as it runs
+    )
+    budget_bytes: int | None = None  # which a dynamic scheme meets by mixing widths
     per_channel: bool = False  # int8 weights with a range for each channel, in place of uint8
     products_only: bool = False  # all but convolutions and dense layers stays in float
     weight_bits: int = 8
@@ -42,7 +51,20 @@ class Recipe:
     def of(cls, scheme: str, **choices: Any) -> "Recipe":
         if scheme not in SCHEMES:
             raise InputError(f"there is no scheme {scheme}; {did_you_mean(scheme, SCHEMES)}")
-        return cls(**SCHEMES[scheme] | choices)
+        return cls(scheme, **SCHEMES[scheme] | choices)
+
+    def under(self, scheme: str) -> "Recipe":
+        """The user's choices, with another scheme."""
+        choices = ("bits", "rule", "rules", "keep_float", "budget_bytes")
+        return Recipe.of(scheme, **{key: getattr(self, key) for key in choices})
+
+    @property
+    def is_narrow(self) -> bool:
+        return bool(self.pointwise_bits or self.budget_bytes or min([8, *self.bits.values()]) < 8)
+
+    @property
+    def names_a_range(self) -> bool:
+        return bool(self.bits or self.rules or self.rule != "learned")
 
     def weights(self, name: str, edge: bool = False, pointwise: bool = False) -> FakeQuant:
         self._weighted.add(layer := _layer_of(name))

@@ -7,8 +7,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from w2l.graph import ops
-from w2l.graph.records import Kernel, Op, Tensor, frame_by_frame
+from w2l.graph import kernels, ops
+from w2l.graph.records import Op, Tensor
 from w2l.quant.grids.grid import Grid, rounding_to
 from w2l.quant.layers.base import OneInputLayer, Position
 from w2l.quant.layers.fake_quant import FakeQuant
@@ -23,8 +23,6 @@ def moved(x: tf.Tensor, source: FakeQuant) -> Position:
 class QuantReLU(OneInputLayer):
     """ReLU, clipped at `max_value` if there is one. With `activation=None` it only changes grid."""
 
-    keras_names = {"Relu": {}}
-    onnx_names = {"Relu": {}}
     is_pointwise = True
 
     def __init__(
@@ -54,10 +52,9 @@ class QuantReLU(OneInputLayer):
 class QuantLeakyReLU(OneInputLayer):
     """Multiplies values below zero by `negative_slope`."""
 
-    keras_names = dict.fromkeys(["LeakyReLU", "LeakyRelu"], {"negative_slope": "negative_slope"})
     is_pointwise = True
     scale_ratios = 2.0**-8, 2.0**7
-    builtin = Kernel("LEAKY_RELU", frame_by_frame, "LeakyReluOptions", (1, 1))
+    builtin = kernels.LEAKY_RELU
 
     def __init__(self, negative_slope: float = 0.3, **kwargs: Any) -> None:
         super().__init__(**kwargs)

@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 import keras
 import tensorflow as tf
 
-from w2l.graph import ops
-from w2l.graph.records import Kernel, Op, Tensor, frame_by_frame
+from w2l.graph import kernels, ops
+from w2l.graph.records import Kernel, Op, Tensor
 from w2l.quant.grids.fusing import fusable
 from w2l.quant.grids.grid import Grid, rounding_to
 from w2l.quant.layers.base import Position, QuantLayer, Shape
@@ -63,7 +63,7 @@ def _fixed_point_sum(
 class QuantAdd(Arithmetic):
     """`left + right`, as in a residual connection."""
 
-    builtin, options = ops.ADD, {"potScaleInt16": False}
+    builtin, options = kernels.ADD, {"potScaleInt16": False}
     scale_ratios = 2.0**-10, 2.0**8
     signs = 1.0, 1.0
 
@@ -86,7 +86,7 @@ class QuantAdd(Arithmetic):
 class QuantSubtract(QuantAdd):
     """`left - right`."""
 
-    builtin = ops.SUB
+    builtin = kernels.SUB
     signs = 1.0, -1.0
 
     def combine(self, left: tf.Tensor, right: tf.Tensor) -> tf.Tensor:
@@ -101,7 +101,7 @@ class QuantMultiply(Arithmetic):
     output's scale is the place on the output's grid.
     """
 
-    builtin = ops.MUL
+    builtin = kernels.MUL
     scale_ratios = 2.0**-16, 2.0**8  # of the product of both scales
 
     def forward(self, inputs: Sequence[tf.Tensor]) -> tuple[tf.Tensor, Position | None]:
@@ -129,7 +129,7 @@ class FloatDivide(Arithmetic):
     """`left / right`."""
 
     has_integer_kernel = False
-    builtin = Kernel("DIV", frame_by_frame, "DivOptions")
+    builtin = kernels.DIV
 
     def forward(self, inputs: Sequence[tf.Tensor]) -> tuple[tf.Tensor, None]:
         return inputs[0] / inputs[1], None

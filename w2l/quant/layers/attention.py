@@ -8,18 +8,13 @@ import numpy as np
 import tensorflow as tf
 
 from w2l.errors import InputError
-from w2l.graph import ops
-from w2l.graph.records import Kernel, Op, Span, Tensor, all_at_once, integers
+from w2l.graph import kernels, ops
+from w2l.graph.kinds import KINDS
+from w2l.graph.records import Kernel, Op, Tensor, integers
 from w2l.quant.layers.base import OneInputLayer, QuantLayer, Shape
-from w2l.quant.layers.functions import off_its_grid
 
 NEGLIGIBLE = 12.0  # a logit this far below the largest has under 1e-5 of its probability
 MASKED = 1e9
-CUMSUM = Kernel("CUMSUM", all_at_once, "CumsumOptions")
-
-
-def _along_channels(op: Op) -> Span | None:
-    return None if 3 in op.output.free else Span()
 
 
 def without_negligible_logits(x: np.ndarray) -> np.ndarray:
@@ -30,12 +25,7 @@ def without_negligible_logits(x: np.ndarray) -> np.ndarray:
 class QuantSoftmax(OneInputLayer):
     """Over the last axis. `causal`, in float, keeps row i from the columns after i."""
 
-    builtin = Kernel(
-        "SOFTMAX",
-        _along_channels,
-        "SoftmaxOptions",
-        not_on_micro=lambda op: off_its_grid(2**-8, -128, op),
-    )
+    builtin = kernels.SOFTMAX
     fixed_range = 0.0, 255 / 256
 
     def __init__(self, causal: bool = False, **kwargs: Any) -> None:
@@ -68,10 +58,14 @@ class QuantSoftmax(OneInputLayer):
             steps.append(ops.in_float(kind, name, *inputs))
             return steps[-1].output
 
-        ones = then(ops.ADD, then(ops.MUL, x, 0.0), 1.0)
-        rows, columns = (then(CUMSUM, ones, integers(f"{self.name}.{a}", a)) for a in (2, 3))
+        ones = then(kernels.ADD, then(kernels.MUL, x, 0.0), 1.0)
+        rows, columns = (
+            then(kernels.CUMSUM, ones, integers(f"{self.name}.{a}", a)) for a in (2, 3)
+        )
         then(
-            ops.ADD, x, then(ops.MUL, then(ops.MINIMUM, then(ops.SUB, rows, columns), 0.0), MASKED)
+            kernels.ADD,
+            x,
+            then(kernels.MUL, then(kernels.MINIMUM, then(kernels.SUB, rows, columns), 0.0), MASKED),
         )
         return steps
 
@@ -83,7 +77,7 @@ class QuantSoftmax(OneInputLayer):
 class QuantLogSoftmax(OneInputLayer):
     """Over the last axis. TFLite takes only its `standard_output()`, which stops at -15.9."""
 
-    builtin = Kernel("LOG_SOFTMAX", _along_channels, "LogSoftmaxOptions")
+    builtin = kernels.LOG_SOFTMAX
     fixed_range = -255 / 16, 0.0
 
     def forward(self, inputs: tf.Tensor) -> tuple[tf.Tensor, None]:
@@ -107,11 +101,7 @@ class FloatMatMul(QuantLayer):
     """`left @ right` over the last two axes, with `right` transposed first if `transposed`."""
 
     has_integer_kernel = False
-    builtin = Kernel(
-        "BATCH_MATMUL",
-        lambda op: None if any(x.time > 1 for x in op.inputs) else Span(),
-        "BatchMatMulOptions",
-    )
+    builtin = kernels.BATCH_MATMUL
 
     def __init__(self, transposed: bool = False, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -126,10 +116,8 @@ class FloatMatMul(QuantLayer):
         return (*outer, left[-2], right[-2 if self.transposed else -1])
 
     def lower(self, inputs: Sequence[Tensor]) -> list[Op]:
-        shape = self.compute_output_shape([x.shape for x in inputs])
-        sizes = self.compute_output_shape([tuple(ops.sizes(x)) for x in inputs])
-        free = frozenset(axis for axis, size in enumerate(sizes) if size is None)
-        output = self.output_record().but(shape=shape, free=free)
+        shape = KINDS["matmul"].shape(*(x.shape for x in inputs), self.transposed)
+        output = self.output_record().but(shape=shape)
         return [Op(self.builtin, tuple(inputs), output, {"adjY": self.transposed})]
 
     def get_config(self) -> dict[str, Any]:

@@ -8,7 +8,7 @@ A layer that is handed no quantizers computes in float, in training and in the f
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import keras
@@ -17,7 +17,7 @@ import tensorflow as tf
 from keras.src.backend.common import global_state
 
 from w2l.errors import InputError
-from w2l.graph import ops
+from w2l.graph import kernels, ops
 from w2l.graph.records import Op, Tensor
 from w2l.quant.grids import ranges
 from w2l.quant.grids.grid import Grid
@@ -33,11 +33,6 @@ class QuantLayer(keras.layers.Layer):
 
     `activation` is None, "relu" or "relu6". With "relu", `max_value` clips it anywhere.
     """
-
-    # Its names in Keras and in ONNX, each with the names there of the arguments that it takes.
-    # An op that needs more than that is translated by a function in `conversion/`.
-    keras_names: ClassVar[Mapping[str, Mapping[str, str]]] = {}
-    onnx_names: ClassVar[Mapping[str, Mapping[str, str]]] = {}
 
     has_integer_kernel: ClassVar[bool] = True
     is_pointwise: ClassVar[bool] = False  # each output value reads the inputs at its own place
@@ -195,7 +190,7 @@ class QuantLayer(keras.layers.Layer):
         if not self.in_float:
             code = np.minimum(np.rint(cap / output.scale) + output.zero_point, 255)
         limit = output.but(name=f"{output.name}.limit", shape=(1,), data=code, real=cap)
-        return [op, Op(ops.MINIMUM, (op.output, limit), op.output.but(name=output.name))]
+        return [op, Op(kernels.MINIMUM, (op.output, limit), op.output.but(name=output.name))]
 
     def is_integer(self) -> bool:
         """False while any of its tensors is off its grid, as in a float warm-up."""
@@ -251,10 +246,6 @@ class OneInputLayer(QuantLayer):
         **kwargs: Any,
     ) -> None:
         super().__init__([input_quant] if input_quant else [], output_quant, activation, **kwargs)
-
-    def __call__(self, inputs: Any = None, *args: Any, **kwargs: Any) -> Any:
-        # The first release named this argument x.
-        return super().__call__(kwargs.pop("x", inputs), *args, **kwargs)
 
     def config_with(self, *names: str, **optional: Any) -> dict[str, Any]:
         below = None if self.in_float else self.input_quants[0]

@@ -7,12 +7,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from w2l.graph import ops
-from w2l.graph.records import Kernel, Op, Tensor, all_at_once, floats, integers
+from w2l.graph import kernels, ops
+from w2l.graph.records import Op, Tensor, floats, integers
+from w2l.graph.sizes import require
 from w2l.quant.layers.base import OneInputLayer, Shape
-
-SHAPE = Kernel("SHAPE", all_at_once, "ShapeOptions", (1, 1))
-SLICE = Kernel("SLICE", all_at_once, "SliceOptions")
 
 
 @keras.saving.register_keras_serializable("w2l")
@@ -56,10 +54,12 @@ class QuantConstant(OneInputLayer):
             op = ops.reshape(table, output.name, shape)
             return [op.but(output=output.but(shape=shape))]
         x, sizes = inputs[0], Tensor(f"{self.name}.sizes", (4,), dtype="int32")
+        for size, most in zip(x.shape, shape, strict=True):
+            require(size <= most, f"{self.name} holds positions for {list(self.shape)} at most")
         parts = table, integers(f"{self.name}.start", [0] * 4), sizes
         return [
-            Op(SHAPE, (x,), sizes, {"outType": 2}),
-            Op(SLICE, parts, output.but(shape=x.shape, free=x.free)),
+            Op(kernels.SHAPE, (x,), sizes, {"outType": 2}),
+            Op(kernels.SLICE, parts, output.but(shape=x.shape)),
         ]
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:

@@ -9,6 +9,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from w2l.errors import Notice
 from w2l.graph.records import Tensor
 from w2l.quant.grids import ranges
 from w2l.quant.grids.grid import MIN_WIDTH, Grid, check_bits, make_grid, snap
@@ -29,7 +30,6 @@ class Mode(enum.Enum):
     FLOAT = "pass values through"
     CLIP = "clip to the range but do not round, as if there were bits to spare"
     CALIBRATE = "fit the range to this batch, then round"
-    EXPORT = "emit TensorFlow's stock op, from which its converter reads the grid"
 
 
 class OwnSideOfZero(keras.constraints.Constraint):
@@ -46,6 +46,7 @@ class OwnSideOfZero(keras.constraints.Constraint):
             warnings.warn(
                 "quantization ranges are training under a plain optimizer, whose steps do not "
                 "suit them; wrap it as w2l.quant.RangeOptimizer(optimizer)",
+                Notice,
                 stacklevel=2,
             )
         return tf.minimum(end, 0.0) if self.is_min else tf.maximum(end, 0.0)
@@ -86,6 +87,7 @@ class FakeQuant(keras.layers.Layer):
         sample_every: int = 1,
         ema_rate: float = 0.01,
         all_codes: bool = False,
+        fitted_on: str = "",
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs | {"dtype": "float32"})  # 16-bit floats cannot hold a grid
@@ -102,6 +104,7 @@ class FakeQuant(keras.layers.Layer):
         self.sample_every = sample_every
         self.ema_rate = ema_rate
         self.all_codes = all_codes and per_channel
+        self.fitted_on = fitted_on  # fingerprints of the examples that calibrated its model
         self.narrow = per_channel  # a layer also sets this on the quantizer of its weights
         self.pinned = rule == "frozen" and initial_range is not None  # calibration leaves it
         self.least_scale: Callable[[], tf.Tensor] | None = None  # a layer's, to fit its bias
@@ -213,8 +216,6 @@ class FakeQuant(keras.layers.Layer):
         if self.mode is Mode.CLIP:
             grid = self.grid
             return grid.clamp(grid.position(x)) * grid.scale
-        if self.mode is Mode.EXPORT:
-            return self.stock_op(x)
 
         self._follow_data(ranges.unpadded(tf.stop_gradient(x), valid), training, typical)
         grid = self.grid
@@ -283,7 +284,7 @@ class FakeQuant(keras.layers.Layer):
             "sample_every",
             "ema_rate",
         ]
-        names += ["all_codes"] * self.all_codes
+        names += [name for name in ("all_codes", "fitted_on") if getattr(self, name)]
         return super().get_config() | {name: getattr(self, name) for name in names}
 
     @classmethod

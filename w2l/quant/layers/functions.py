@@ -8,17 +8,12 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from w2l.graph import ops
-from w2l.graph.records import Kernel, Op, Tensor, frame_by_frame
+from w2l.graph import kernels, ops
+from w2l.graph.pointwise import POINTWISE
+from w2l.graph.records import Kernel, Op, Tensor
 from w2l.quant.grids.grid import Grid
 from w2l.quant.layers.base import OneInputLayer, Position
-
-
-def off_its_grid(scale: float, zero_point: int, op: Op) -> str | None:
-    """For an op that TFLite Micro computes on one output grid, whatever the file says."""
-    if op.output.is_float or (op.output.scale, op.output.zero_point) == (scale, zero_point):
-        return None
-    return f"its {op.kind} has a fixed output range: pass the layer's `standard_output()`"
+from w2l.quant.layers.float_functions import TENSORFLOW
 
 
 class Function(OneInputLayer):
@@ -53,10 +48,7 @@ class Function(OneInputLayer):
 
 @keras.saving.register_keras_serializable("w2l")
 class QuantSigmoid(Function):
-    keras_names = onnx_names = {"Sigmoid": {}}
-    builtin = Kernel(
-        "LOGISTIC", frame_by_frame, not_on_micro=lambda op: off_its_grid(2**-8, -128, op)
-    )
+    builtin = kernels.LOGISTIC
     fixed_range = 0.0, 255 / 256
     flat_outside = -7.0, 7.0
 
@@ -66,8 +58,7 @@ class QuantSigmoid(Function):
 
 @keras.saving.register_keras_serializable("w2l")
 class QuantTanh(Function):
-    keras_names = onnx_names = {"Tanh": {}}
-    builtin = Kernel("TANH", frame_by_frame, not_on_micro=lambda op: off_its_grid(2**-7, 0, op))
+    builtin = kernels.TANH
     fixed_range = -1.0, 127 / 128
     flat_outside = -3.5, 3.5
 
@@ -77,9 +68,7 @@ class QuantTanh(Function):
 
 @keras.saving.register_keras_serializable("w2l")
 class QuantHardSwish(Function):
-    keras_names = {"HardSilu": {}}
-    onnx_names = {"HardSwish": {}}
-    builtin = Kernel("HARD_SWISH", frame_by_frame, "HardSwishOptions", (1, 1))
+    builtin = kernels.HARD_SWISH
     scale_ratios = 2.0**-20, 2.0**6
     flat_outside = -3.0, math.inf
 
@@ -91,13 +80,12 @@ class QuantHardSwish(Function):
 class QuantGELU(Function):
     """With `approximate`, the form that uses tanh."""
 
-    keras_names = onnx_names = {"Gelu": {"approximate": "approximate"}}
-    builtin = Kernel("GELU", frame_by_frame, "GeluOptions", (2, 2), lambda op: "it has no GELU")
+    builtin = kernels.GELU
     flat_outside = -5.0, math.inf
 
-    def __init__(self, approximate: bool | str = False, **kwargs: Any) -> None:
+    def __init__(self, approximate: bool = False, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.approximate = approximate in (True, "tanh")
+        self.approximate = bool(approximate)
         self.options = {"approximate": self.approximate}
 
     def function(self, x: tf.Tensor) -> tf.Tensor:
@@ -112,26 +100,13 @@ class FloatFunction(Function):
     """One that TFLite has for floats alone, by its name there, such as "SQRT"."""
 
     has_integer_kernel = False
-    FUNCTIONS: dict[str, Any] = {
-        Kernel(name, frame_by_frame): function
-        for name, function in {
-            "ABS": tf.abs,
-            "COS": tf.cos,
-            "ELU": tf.nn.elu,
-            "EXP": tf.exp,
-            "LOG": tf.math.log,
-            "RSQRT": tf.math.rsqrt,
-            "SIN": tf.sin,
-            "SQRT": tf.sqrt,
-        }.items()
-    } | {"ERF": tf.math.erf}  # which TFLite lacks, so it must turn out to be part of a GELU
 
     def __init__(self, kind: str, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.kind = kind
 
     def function(self, x: tf.Tensor) -> tf.Tensor:
-        return self.FUNCTIONS[self.kind](x)
+        return POINTWISE[self.kind.lower()].function(TENSORFLOW, x)
 
     def lower(self, inputs: Sequence[Tensor]) -> list[Op]:
         return [ops.in_float(Kernel.known[self.kind], self.name, *inputs)]

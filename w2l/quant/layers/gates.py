@@ -50,7 +50,6 @@ class Gated(OneInputLayer):
 class QuantSwish(Gated):
     """`x * sigmoid(x)`, also called SiLU."""
 
-    keras_names = {"Silu": {}}
     is_pointwise = True
     product = _SelfGating
 
@@ -61,8 +60,6 @@ class QuantSwish(Gated):
 @keras.saving.register_keras_serializable("w2l")
 class QuantGLU(Gated):
     """The gated linear unit: the first half of `axis`, times the sigmoid of the second."""
-
-    keras_names = {"Glu": {"axis": "axis"}}
 
     def __init__(self, axis: int = -1, **kwargs: Any) -> None:
         super().__init__(**kwargs)

@@ -32,6 +32,9 @@ class Slice(Move):
         return tf.ensure_shape(y, self.compute_output_shape(tuple(x.shape)))
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
+        if "sizes" in self._settings() and None in input_shape[1:]:
+            return (input_shape[0], *self["sizes"])
+
         def size_after(size: int | None, part: Sequence[int]) -> int | None:
             sizes = {len(range(size or long)[slice(*part)]) for long in (2**40, 2**41)}
             return sizes.pop() if len(sizes) == 1 else None
@@ -83,14 +86,18 @@ class Rearrange(Move):
     """
 
     def call(self, x: tf.Tensor) -> tf.Tensor:
-        kept = [axis for axis in self["order"] if axis is not None]
-        if dropped := [axis for axis in range(x.shape.rank) if axis not in kept]:
-            x = tf.squeeze(x, dropped)
-        if kept != sorted(kept):
-            x = tf.transpose(x, [sorted(kept).index(axis) for axis in kept])
-        for place in (place for place, axis in enumerate(self["order"]) if axis is None):
-            x = tf.expand_dims(x, place)
-        return x
+        return rearranged(x, self["order"])
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return tuple(1 if axis is None else input_shape[axis] for axis in self["order"])
+
+
+def rearranged(x: tf.Tensor, order: Sequence[int | None]) -> tf.Tensor:
+    kept = [axis for axis in order if axis is not None]
+    if dropped := [axis for axis in range(x.shape.rank) if axis not in kept]:
+        x = tf.squeeze(x, dropped)
+    if kept != sorted(kept):
+        x = tf.transpose(x, [sorted(kept).index(axis) for axis in kept])
+    for place in (place for place, axis in enumerate(order) if axis is None):
+        x = tf.expand_dims(x, place)
+    return x

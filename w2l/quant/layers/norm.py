@@ -7,7 +7,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from w2l.graph import ops
+from w2l.graph import kernels, ops
 from w2l.graph.records import Kernel, Op, Tensor
 from w2l.quant.layers.base import Shape
 from w2l.quant.layers.rescaling import QuantRescaling
@@ -64,21 +64,23 @@ class FloatNorm(QuantRescaling):
             return op.output
 
         def mean(x: Tensor) -> Tensor:
-            x = then(ops.reduce(ops.MEAN, x, x.as_float(name()), [4 + a for a in self._from_end]))
+            x = then(
+                ops.reduce(kernels.MEAN, x, x.as_float(name()), [4 + a for a in self._from_end])
+            )
             if not self.shared:
                 return x
             groups = then(ops.reshape(x, name(), [1, 1, self.shared, x.shape[3] // self.shared]))
-            each = then(ops.reduce(ops.MEAN, groups, groups.as_float(name()), [3]))
-            spread = then(ops.in_float(ops.MUL, name(), each, np.ones(groups.shape[3])))
+            each = then(ops.reduce(kernels.MEAN, groups, groups.as_float(name()), [3]))
+            spread = then(ops.in_float(kernels.MUL, name(), each, np.ones(groups.shape[3])))
             return then(ops.reshape(spread, name(), x.shape))
 
         (x,) = inputs
         if self.center:
-            x = then(ops.in_float(ops.SUB, f"{self.name}.centred", x, mean(x)))
-        variance = mean(then(ops.in_float(ops.MUL, name(), x, x)))
-        variance = then(ops.in_float(ops.ADD, name(), variance, self.epsilon))
+            x = then(ops.in_float(kernels.SUB, f"{self.name}.centred", x, mean(x)))
+        variance = mean(then(ops.in_float(kernels.MUL, name(), x, x)))
+        variance = then(ops.in_float(kernels.ADD, name(), variance, self.epsilon))
         gain = then(ops.in_float(Kernel.known["RSQRT"], name(), variance))
-        x = then(ops.in_float(ops.MUL, name(), x, gain))
+        x = then(ops.in_float(kernels.MUL, name(), x, gain))
         return [*steps, *super().lower([x])]
 
     def get_config(self) -> dict[str, Any]:

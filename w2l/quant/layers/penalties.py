@@ -1,4 +1,4 @@
-"""A user's regularizer, for weights that were rescaled since it was chosen."""
+"""A user's regularizer or constraint, for weights that were rescaled since it was chosen."""
 
 from typing import Any
 
@@ -27,3 +27,20 @@ class Unfolded(keras.regularizers.Regularizer):
     def get_config(self) -> dict[str, Any]:
         penalty = keras.regularizers.serialize(self.penalty)
         return {"penalty": penalty, "gain": self.gain.tolist(), "offset": self.offset.tolist()}
+
+
+@keras.saving.register_keras_serializable("w2l")
+class UnfoldedConstraint(keras.constraints.Constraint):
+    """The same for a constraint, which also gets the weights in the `shape` that they had."""
+
+    def __init__(self, constraint: Any, shape: Any, gain: Any, offset: Any = 0.0) -> None:
+        self.constraint, self.shape = keras.constraints.get(constraint), tuple(shape)
+        self.gain, self.offset = np.float32(gain), np.float32(offset)
+
+    def __call__(self, weights: tf.Tensor) -> tf.Tensor:
+        before = tf.reshape(tf.math.divide_no_nan(weights - self.offset, self.gain), self.shape)
+        return tf.reshape(self.constraint(before), weights.shape) * self.gain + self.offset
+
+    def get_config(self) -> dict[str, Any]:
+        parts = {"shape": self.shape, "gain": self.gain.tolist(), "offset": self.offset.tolist()}
+        return {"constraint": keras.constraints.serialize(self.constraint)} | parts

@@ -8,9 +8,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from w2l.graph import ops
+from w2l.graph import kernels, ops
 from w2l.graph.ops import Window
 from w2l.graph.records import Op, Tensor
+from w2l.graph.sizes import with_none
 from w2l.quant.grids.grid import Grid
 from w2l.quant.layers.base import OneInputLayer, Position, Shape
 from w2l.quant.layers.conv2d import pair, shape_after
@@ -75,7 +76,7 @@ class QuantAveragePooling(OneInputLayer):
     def lower(self, inputs: Sequence[Tensor]) -> list[Op]:
         if self.padding == "valid":
             return self.with_activation(lambda y, f: ops.average(inputs[0], y, self.window, f))
-        pool = ops.pool(ops.AVERAGE_POOL_2D, inputs[0], f"{self.name}.mean", self.window)
+        pool = ops.pool(kernels.AVERAGE_POOL_2D, inputs[0], f"{self.name}.mean", self.window)
         pool = pool.but(version=2) if self.signed else pool
         return [pool, *self.with_activation(lambda y, f: ops.average(pool.output, y, Window(), f))]
 
@@ -93,7 +94,7 @@ class QuantAveragePooling(OneInputLayer):
 class QuantMean(OneInputLayer):
     """The mean over one axis or several. Over a free axis, it may be one code from the file's."""
 
-    builtin = ops.MEAN
+    builtin = kernels.MEAN
 
     def __init__(
         self, axis: int | Sequence[int] = 1, keepdims: bool = False, **kwargs: Any
@@ -127,12 +128,12 @@ class QuantMean(OneInputLayer):
     def lower(self, inputs: Sequence[Tensor]) -> list[Op]:
         x, output = inputs[0], self.output_record()
         axes = [axis + 4 - self._rank for axis in self.axes(self._rank)]
-        if self.in_float or x.free & set(axes) or 0 in axes:  # no convolution can cover those
+        if self.in_float or set(x.free) & set(axes) or 0 in axes:  # no convolution can cover those
             op = ops.reduce(self.builtin, x, output, axes, inexact=not self.in_float)
         else:
             height, width = (x.shape[axis] if axis in axes else 1 for axis in (1, 2))
             op = ops.average(x, output, Window((height, width)), depthwise=3 not in axes)
-        shape = self.compute_output_shape(tuple([1, *ops.sizes(x)][-self._rank :]))
+        shape = self.compute_output_shape(tuple([1, *with_none(x.shape)][-self._rank :]))
         return [op, *ops.as_four_axes(op.output, f"{output.name}.flat", shape)]
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
@@ -163,7 +164,7 @@ class FloatSum(QuantMean):
     """A sum over a free axis has no bound that a range could hold, so it stays in float."""
 
     has_integer_kernel = False
-    builtin = ops.SUM
+    builtin = kernels.SUM
 
     def forward(self, inputs: tf.Tensor) -> tuple[tf.Tensor, None]:
         return tf.reduce_sum(inputs, self.axes(inputs.shape.rank), self.keepdims), None

@@ -7,7 +7,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from w2l.graph import ops
+from w2l.graph import kernels, ops
 from w2l.graph.ops import Window
 from w2l.graph.records import Kernel, Op, Tensor, floats
 from w2l.quant.layers.base import Shape
@@ -46,9 +46,9 @@ class QuantRescaling(WeightedLayer):
         gain = floats(f"{self.name}.gain", self.kernel.numpy()[0])
         offset = floats(f"{self.name}.offset", self.bias.numpy())
         if not self.bias.numpy().any():
-            return self._last(ops.MUL, inputs[0], gain)
-        scaled = ops.in_float(ops.MUL, f"{self.name}.scaled", inputs[0], gain)
-        return [scaled, *self._last(ops.ADD, scaled.output, offset)]
+            return self._last(kernels.MUL, inputs[0], gain)
+        scaled = ops.in_float(kernels.MUL, f"{self.name}.scaled", inputs[0], gain)
+        return [scaled, *self._last(kernels.ADD, scaled.output, offset)]
 
     def _last(self, kind: Kernel, *inputs: Tensor) -> list[Op]:
         return self.with_activation(

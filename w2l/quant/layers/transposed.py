@@ -10,6 +10,7 @@ from w2l.errors import InputError
 from w2l.graph import ops
 from w2l.graph.ops import Window
 from w2l.graph.records import Op, Tensor
+from w2l.graph.sizes import with_none
 from w2l.quant.layers.base import Shape
 from w2l.quant.layers.conv2d import convolve, pair
 from w2l.quant.layers.weighted import WeightedLayer
@@ -73,7 +74,7 @@ class QuantConv2DTranspose(WeightedLayer):
         (x,), steps = inputs, []
         for axis, stride in zip((1, 2), self._strides, strict=True):
             if stride > 1:  # zeros at the end of the next axis fall between this one's values
-                zeros, target = [(0, 0)] * 4, ops.sizes(x)
+                zeros, target = [(0, 0)] * 4, with_none(x.shape)
                 zeros[axis + 1] = (0, (stride - 1) * x.shape[axis + 1])
                 target[axis] = None if axis in x.free else x.shape[axis] * stride
                 if axis + 1 in x.free:

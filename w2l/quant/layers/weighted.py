@@ -1,5 +1,6 @@
 """Layers with a kernel and a bias, which all become a convolution in the file."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from w2l.errors import InputError
-from w2l.graph import ops
+from w2l.graph import ops, spelling
 from w2l.graph.ops import Window
 from w2l.graph.records import Op, Tensor, floats
 from w2l.quant.grids.grid import to_steps
@@ -37,6 +38,8 @@ class WeightedLayer(OneInputLayer):
         use_bias: bool = True,
         kernel_regularizer: Any = None,
         bias_regularizer: Any = None,
+        kernel_constraint: Any = None,
+        bias_constraint: Any = None,
         reversible: bool = False,
         **kwargs: Any,
     ) -> None:
@@ -47,6 +50,8 @@ class WeightedLayer(OneInputLayer):
         self.use_bias, self.reversible = use_bias, reversible
         self.kernel_regularizer = keras.regularizers.get(kernel_regularizer)
         self.bias_regularizer = keras.regularizers.get(bias_regularizer)
+        self.kernel_constraint = keras.constraints.get(kernel_constraint)
+        self.bias_constraint = keras.constraints.get(bias_constraint)
         if weight_quant:
             weight_quant.narrow = True
 
@@ -54,17 +59,7 @@ class WeightedLayer(OneInputLayer):
         raise NotImplementedError
 
     def geometry(self, channels: int) -> tuple[Window, bool]:
-        """The convolution that `products` is, and whether it is depthwise.
-
-        Unless a subclass says so itself, this reads it from the TensorFlow op that it calls.
-        """
-        specs = tf.TensorSpec([1, None, None, channels]), tf.TensorSpec(self.kernel.shape)
-        graph = tf.function(self.products, autograph=False).get_concrete_function(*specs).graph
-        for op in graph.get_operations():
-            if op.type in ("Conv2D", "DepthwiseConv2dNative"):
-                strides, dilation = (tuple(op.get_attr(k)[1:3]) for k in ("strides", "dilations"))
-                size, padding = tuple(op.inputs[1].shape[:2]), op.get_attr("padding").decode()
-                return Window(size, strides, padding, dilation), op.type != "Conv2D"
+        """The convolution that `products` is, and whether it is depthwise."""
         raise InputError(f"{self.name} cannot be exported; give {type(self).__name__} a `geometry`")
 
     def as_image(self, x: tf.Tensor) -> tf.Tensor:
@@ -73,11 +68,6 @@ class WeightedLayer(OneInputLayer):
 
     def group_count(self, channels: int) -> int:
         return channels if self.geometry(channels)[1] else self.groups
-
-    def converter_shape(self) -> tuple[int, ...]:
-        """The kernel's shape for TensorFlow's convolutions, as `stock_op` needs it."""
-        window, depthwise = self.geometry(self.kernel.shape[1])
-        return (1, 1, *self.kernel.shape) if depthwise else (*window.size, -1, self.kernel.shape[1])
 
     def add_grouped_kernel(self, channels: int, filters: int) -> None:
         groups = self.group_count(channels)
@@ -96,6 +86,7 @@ class WeightedLayer(OneInputLayer):
             shape=shape,
             initializer=keras.initializers.RandomNormal(stddev=spread),
             regularizer=self._penalty("kernel"),
+            constraint=self.kernel_constraint,
             trainable=trainable,
             aggregation="only_first_replica",  # Muon's weight decay assigns from every replica
         )
@@ -104,6 +95,7 @@ class WeightedLayer(OneInputLayer):
             shape=(channels,),
             initializer="zeros",
             regularizer=self._penalty("bias"),
+            constraint=self.bias_constraint,
             trainable=trainable and self.use_bias,
         )
         if self.reversible:
@@ -120,6 +112,11 @@ class WeightedLayer(OneInputLayer):
     def stored(self) -> dict[str, keras.Variable]:
         return {"kernel": self.kernel, "bias": self.bias}
 
+    @property
+    def is_constrained(self) -> bool:
+        """Then its weights are to stay the user's, and are neither rescaled nor corrected."""
+        return bool(self.kernel_constraint or self.bias_constraint)
+
     def original(self, name: str) -> tf.Tensor:
         """The kernel or the bias without what `correct` changed."""
         value = self.stored[name].value
@@ -127,7 +124,7 @@ class WeightedLayer(OneInputLayer):
 
     def correct(self, kernel: Any, bias: Any) -> None:
         """Take weights that give the float layer's output more nearly, once they are rounded."""
-        for name, value in (("kernel", kernel), ("bias", bias)):
+        for name, value in (("kernel", kernel), ("bias", bias)) if not self.is_constrained else ():
             if self.reversible:
                 getattr(self, f"{name}_undo").assign(self.original(name) - value)
             self.stored[name].assign(value)
@@ -194,10 +191,7 @@ class WeightedLayer(OneInputLayer):
         )
 
     def _kernel_record(self, window: Window, depthwise: bool) -> Tensor:
-        def arranged(matrix: np.ndarray) -> np.ndarray:
-            kernel = matrix.reshape(*window.size, -1, matrix.shape[1])
-            return kernel.transpose((2, 0, 1, 3) if depthwise else (3, 0, 1, 2))
-
+        arranged = functools.partial(spelling.arranged, window=window, depthwise=depthwise)
         if self.in_float:
             return floats(f"{self.name}.weights", arranged(self.kernel.numpy()))
         quantizer, grid = self.weight_quant, self.weight_quant.grid
@@ -212,4 +206,5 @@ class WeightedLayer(OneInputLayer):
     def config_with(self, *names: str, **optional: Any) -> dict[str, Any]:
         optional |= {"use_bias": True, "reversible": False}
         optional |= {"kernel_regularizer": None, "bias_regularizer": None}
+        optional |= {"kernel_constraint": None, "bias_constraint": None}
         return super().config_with("activation", "weight_quant", *names, **optional)

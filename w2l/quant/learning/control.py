@@ -3,8 +3,9 @@
 import contextlib
 import functools
 import warnings
+import zlib
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -13,7 +14,7 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from w2l.errors import InputError
+from w2l.errors import InputError, Notice
 from w2l.quant.grids import ranges
 from w2l.quant.layers.fake_quant import FakeQuant, Mode
 
@@ -67,10 +68,27 @@ def _forget_traces(layer: keras.layers.Layer) -> None:
 def calibrate(model: keras.layers.Layer, inputs: Any, **call_arguments: Any) -> None:
     """Fit every range to one batch. Each layer sees the quantized output of the one before."""
     if not any(ranges.varies(part) for part in tf.nest.flatten(inputs)):
-        warnings.warn("a constant batch calibrates nothing; pass real inputs", stacklevel=2)
+        warnings.warn("a constant batch calibrates nothing; pass real inputs", Notice, 2)
         return
     with use_mode(model, Mode.CALIBRATE):
         model(inputs, **call_arguments)
+    note_fitted(model, zip(*tf.nest.flatten(inputs), strict=True))
+
+
+def _fingerprint(row: Sequence[Any]) -> int:
+    return zlib.crc32(b"".join(np.asarray(x, np.float32).tobytes() for x in row))
+
+
+def note_fitted(model: Any, rows: Iterable[Sequence[Any]]) -> None:
+    """These examples have set ranges, so no figure may come from them. The note is saved too."""
+    for holder in quantizers(model)[:1] if isinstance(model, keras.Layer) else [model]:
+        holder.fitted_on = " ".join(f"{_fingerprint(row):x}" for row in rows)
+
+
+def unfitted(model: Any, rows: Iterable[Any]) -> list[Any]:
+    holders = quantizers(model) if isinstance(model, keras.Layer) else [model]
+    fitted = {int(word, 16) for holder in holders for word in holder.fitted_on.split()}
+    return [row for row in rows if _fingerprint(row) not in fitted]
 
 
 @dataclass(frozen=True)

@@ -16,8 +16,8 @@ from typing import Any
 import keras
 import numpy as np
 import tensorflow as tf
-from rich import console, progress
 
+from w2l import progress
 from w2l.quant.charts.board import Board
 from w2l.quant.examples import Examples
 from w2l.quant.layers import tracing
@@ -141,7 +141,7 @@ def match(
     model: keras.Layer, examples: Examples, judge: Judge, steps: int, log_dir: str | Path | None
 ) -> None:
     """Ends with the weights that `judge` liked best, which may be those it started with."""
-    batches = _shuffled(examples.split()[0].shortened())
+    batches = _shuffled(examples.shortened())
     best, weights = judge(), model.get_weights()
     matcher = Matcher(model, examples.specs, min(10 ** (-best / 20), 0.3))
     board = Board(Path(log_dir)) if log_dir else None
@@ -152,8 +152,7 @@ def match(
             board.ranges(step, model, observe(model, judge.batches[0]))
 
     chart(0, best)
-    bar = progress.track(range(1, steps + 1), "Learning", console=console.Console(stderr=True))
-    for step in bar:
+    for step in progress.track(range(1, steps + 1), "Learning"):
         pace = (1 + math.cos(math.pi * (step - 1) / steps)) / 2
         matcher.step(next(batches), pace)
         if step == steps or step % max(steps // CHECKS, 1) == 0:

@@ -11,9 +11,8 @@ from typing import Any
 import tensorflow as tf
 
 from w2l.errors import InputError
-from w2l.graph import ops
+from w2l.graph import kernels, ops
 from w2l.graph.records import Op, Tensor
-from w2l.quant.layers.attention import QuantSoftmax
 
 Move = Callable[[tf.Tensor, list[Tensor], str], list[Op]]
 
@@ -134,12 +133,12 @@ def _split(y: tf.Tensor, inputs: list[Tensor], name: str) -> list[Op]:
 def _max_pool(y: tf.Tensor, inputs: list[Tensor], name: str) -> list[Op]:
     size, strides = (tuple(y.op.get_attr(key)[1:3]) for key in ("ksize", "strides"))
     window = ops.Window(size, strides, y.op.get_attr("padding").decode())
-    return [ops.pool(ops.MAX_POOL_2D, inputs[0], name, window)]
+    return [ops.pool(kernels.MAX_POOL_2D, inputs[0], name, window)]
 
 
 def _max(y: tf.Tensor, inputs: list[Tensor], name: str) -> list[Op]:
     axes = [_axis(y.op.inputs[0], axis) for axis in tf.nest.flatten(_constant(y.op, 1))]
-    reduced = ops.reduce(ops.REDUCE_MAX, inputs[0], inputs[0].but(name=name), axes)
+    reduced = ops.reduce(kernels.REDUCE_MAX, inputs[0], inputs[0].but(name=name), axes)
     return [reduced, *_reshape(y, [reduced.output], f"{name}.flat")]
 
 
@@ -152,7 +151,7 @@ def _join(y: tf.Tensor, inputs: list[Tensor], name: str) -> list[Op]:
 def _softmax(y: tf.Tensor, inputs: list[Tensor], name: str) -> list[Op]:
     (x,) = inputs
     output = x.but(name=name) if x.is_float else x.but(name=name, scale=2.0**-8, zero_point=0)
-    return [Op(QuantSoftmax.builtin, (x,), output, {"beta": 1.0}, inexact=not x.is_float)]
+    return [Op(kernels.SOFTMAX, (x,), output, {"beta": 1.0}, inexact=not x.is_float)]
 
 
 MOVES: dict[str, Move] = {

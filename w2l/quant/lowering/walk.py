@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 from w2l.errors import InputError
-from w2l.graph import ops
+from w2l.graph import kernels, ops
 from w2l.graph.records import Graph, Op, Tensor
+from w2l.graph.sizes import Lengths, WrongLength
 from w2l.quant.layers.base import QuantLayer, Shape
 from w2l.quant.layers.fake_quant import FakeQuant
 from w2l.quant.lowering import moves
@@ -26,6 +26,14 @@ class Lowered:
     calls: dict[str, int]  # for each layer's output in the graph, its place in a recording
     quantizers: list[FakeQuant]  # each of them names a tensor of the graph
     float_ops: tuple[str, ...]  # the layers that compute in float
+
+    @property
+    def scheme(self) -> str:
+        """Layers that were placed by hand have no recipe, so it is read from the graph."""
+        types, ends = {x.dtype for x in self.graph.tensors}, (self.graph.inputs, self.graph.outputs)
+        between = self.float_ops and all(x.is_float for each in ends for x in each.values())
+        names = {"int2": "w2", "int4": "w4", "int8": "w8a8" if between else "int8", "uint8": "u8"}
+        return next((scheme for dtype, scheme in names.items() if dtype in types), "float")
 
 
 def lower(model: keras.layers.Layer, shape: Shape, example: Sequence[int]) -> Lowered:
@@ -45,13 +53,21 @@ def lower_ends(
         raise InputError("the model has no quantized layer; pass it through w2l.quant.quantize")
     if len(wiring.outputs) != len(output_names):
         raise InputError(f"the model has {len(wiring.outputs)} outputs; pass one with a single one")
-    walk, grids = _Walk(), _grids_wanted(wiring)
-    inputs = {
-        name: walk.start(stage, name, shape, grids[stage])
-        for stage, (name, shape) in zip(wiring.inputs, examples.items(), strict=True)
-    }
+    walk, grids, inputs = _Walk(), _grids_wanted(wiring), {}
+    pairs = [
+        list(zip(stage.output.shape, example, strict=True))
+        for stage, example in zip(wiring.inputs, examples.values(), strict=True)
+    ]
+    free = iter(Lengths([n for axes in pairs for size, n in axes if size is None]).axes)
+    for stage, name, axes in zip(wiring.inputs, examples, pairs, strict=True):
+        shape = [next(free) if size is None else size for size, _ in axes]
+        inputs[name] = walk.start(stage, name, shape, grids[stage])
     for stage in wiring.stages:
-        walk.lower(stage)
+        try:
+            walk.lower(stage)
+        except WrongLength as error:
+            name = stage.layer.name if stage.layer else moves.layer_of(stage.output.op)
+            raise InputError(f"{name}: {error}; pass an example that it takes") from error
     ends = dict(zip(output_names, wiring.outputs, strict=True))
     return Lowered(
         Graph(inputs, tuple(walk.ops), {name: walk.done[end][0] for name, end in ends.items()}),
@@ -68,9 +84,14 @@ def _grids_wanted(wiring: Wiring) -> dict[Stage, set[FakeQuant | None]]:
     for stage in reversed(wiring.stages):
         layer = stage.layer
         given = [layer] if isinstance(layer, FakeQuant) else layer and layer.input_quants
-        for number, below in enumerate(stage.inputs):
+        for number, below in enumerate(_values_read(stage)):
             wanted[below] |= wanted[stage] if layer is None else {given[number] if given else None}
     return wanted
+
+
+def _values_read(stage: Stage) -> Sequence[Stage]:
+    """Of its other inputs, it reads only the lengths."""
+    return stage.inputs[: getattr(stage.layer, "value_count", None)]
 
 
 class _Walk:
@@ -82,16 +103,12 @@ class _Walk:
         self.float_ops: list[str] = []
         self._as_float: dict[Tensor, Tensor] = {}
 
-    def start(self, stage: Stage, name: str, example: Sequence[int], grids: set[Any]) -> Tensor:
+    def start(self, stage: Stage, name: str, shape: Sequence[Any], grids: set[Any]) -> Tensor:
         """An input holds codes if all its readers agree on their grid, and otherwise floats."""
-        shape, extra = stage.output.shape, 4 - len(example)
-        if not 2 <= len(example) <= 5:
-            raise InputError(f"{name} has {len(example)} axes, and export takes two to five")
-        free = frozenset(axis + extra for axis, size in enumerate(shape) if size is None)
-        record = Tensor(name, (1, 1, 1, *example)[-4:], dtype="float32", free=free)
+        record = Tensor(name, ops.four_axes(shape), dtype="float32")
         grid = FLOAT
         if len(grids) == 1 and (quantizer := next(iter(grids))):
-            record, grid = quantizer.tensor(record.shape).but(free=free), quantizer.name
+            record, grid = quantizer.tensor(record.shape), quantizer.name
             self.quantizers[grid] = quantizer
         self.done[stage] = record, grid
         return record
@@ -109,21 +126,19 @@ class _Walk:
             steps = [] if grid == layer.name else [_onto(layer, inputs[0])]
             grid, self.quantizers[layer.name] = layer.name, layer
         elif layer.in_float:
-            steps, grid = layer.lower([self._dequantized(x) for x in inputs]), FLOAT
-            self.float_ops.append(layer.name)
+            count = len(_values_read(stage))
+            inputs[:count] = map(self._dequantized, inputs[:count])
+            steps, grid = layer.lower(inputs), FLOAT
+            self.float_ops += [layer.name] * bool(steps)
         else:
             for (_, actual), given in zip(found, layer.input_quants, strict=True):
                 layer.check_wiring(actual, given)
             steps, grid = layer.lower(inputs), layer.output_quant.name
             owned = (layer.output_quant, getattr(layer, "weight_quant", None))
             self.quantizers |= {quantizer.name: quantizer for quantizer in owned if quantizer}
-        if any(np.min(op.output.shape) < 1 for op in steps):
-            raise InputError(
-                f"the input is too short for {steps[-1].output.name}; use a longer one"
-            )
         if steps and stage.place is not None:
             last = steps[-1].output
-            if last.name in self.checked:  # a layer that is used twice
+            if last.name in self.checked:  # a layer or a quantizer that is used twice
                 steps[-1] = steps[-1].but(output=last.but(name=f"{last.name}.{stage.place}"))
             self.checked[steps[-1].output.name] = stage.place
         self.ops += steps
@@ -132,7 +147,7 @@ class _Walk:
     def _dequantized(self, x: Tensor) -> Tensor:
         if not x.is_float and x not in self._as_float:
             self._as_float[x] = x.as_float(f"{x.name}.float")
-            self.ops.append(Op(ops.DEQUANTIZE, (x,), self._as_float[x]))
+            self.ops.append(Op(kernels.DEQUANTIZE, (x,), self._as_float[x]))
         return self._as_float.get(x, x)
 
 
@@ -140,4 +155,4 @@ def _onto(quantizer: FakeQuant, x: Tensor) -> Op:
     if not x.is_float:
         return ops.average(x, quantizer.tensor(), ops.Window())
     # Floats differ in their last digits from one library to the next, which can tip a half.
-    return ops.pointwise(ops.QUANTIZE, [x], quantizer.tensor()).but(inexact=True)
+    return ops.pointwise(kernels.QUANTIZE, [x], quantizer.tensor()).but(inexact=True)

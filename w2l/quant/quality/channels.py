@@ -67,8 +67,9 @@ def find_groups(wiring: Wiring, kept: Collection[str] = ()) -> list[Group]:
         if isinstance(layer, WeightedLayer) and uses[layer] == 1:
             group[stage].writers.append(layer)
             group[stage].fixed |= bool(layer.max_value or layer.activity_regularizer)
+            group[stage].fixed |= layer.is_constrained
             group[stage.inputs[0]].readers.append(layer)
-            group[stage.inputs[0]].fixed |= isinstance(layer, FloatNorm)
+            group[stage.inputs[0]].fixed |= isinstance(layer, FloatNorm) or layer.is_constrained
             continue
         passes = stage.keeps_channels or isinstance(layer, FakeQuant)
         tied = [0] if passes else layer.inputs_that_scale() if layer else []

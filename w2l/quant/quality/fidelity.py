@@ -1,11 +1,13 @@
 """How near a model's outputs are to the float model's: their signal to error ratio, in dB.
 
 An error of a hundredth of the signal is 40 dB, and one of a tenth is 20. Each bit is worth 6 dB.
+The signal is what varies: each channel's mean is taken away first.
 """
 
 import itertools
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
@@ -17,25 +19,102 @@ from w2l.quant.layers.fake_quant import Mode
 from w2l.quant.learning.control import use_mode
 
 POOR_DB = 20.0
+DROWNED_DB = 6.0  # of one channel: its error is half its signal
 LOUD = 4  # no example counts for more than so many typical ones
+FAINT = 1e-3  # a probability that stays under this is no answer
 
 
-def energies(expected: Any, found: Any) -> np.ndarray:
-    """The signal and the error of a batch, as [examples, outputs, 2]."""
-    columns = []
-    for wanted, got in zip(tf.nest.flatten(expected), tf.nest.flatten(found), strict=True):
-        signal = np.asarray(wanted, np.float64).reshape(len(wanted), -1)
-        error = np.asarray(got, np.float64).reshape(signal.shape) - signal
-        columns.append([np.square(part).sum(axis=1) for part in (signal, error)])
-    return np.transpose(columns, (2, 0, 1))
+class Energy(NamedTuple):
+    """Of one output for one example: `sums` has its values, their squares and the squared errors,
+    by channel."""
+
+    rows: int
+    sums: np.ndarray
+    kind: str  # "log", "probabilities" or ""
+    active: np.ndarray  # by channel, how many values are not zero
 
 
-def snr_db(batches: Iterable[np.ndarray]) -> float:
+def _energy(wanted: np.ndarray, found: np.ndarray) -> Energy:
+    signal = np.asarray(wanted, np.float64).reshape(-1, (*np.shape(wanted), 1)[np.ndim(wanted) - 1])
+    got, kind = np.asarray(found, np.float64).reshape(signal.shape), ""
+    if signal.min() < -0.5 and signal.max() <= 1e-6 and np.allclose(np.exp(signal).sum(1), 1, 0.02):
+        signal, got, kind = np.exp(signal), np.exp(got), "log"
+    elif signal.min() >= 0 and signal.max() <= 1:
+        kind = "probabilities"
+    sums = np.stack([x.sum(axis=0) for x in (signal, signal**2, (got - signal) ** 2)])
+    return Energy(len(signal), sums, kind, np.count_nonzero(signal, axis=0))
+
+
+def energies(expected: Any, found: Any) -> list[list[Energy]]:
+    """Of a batch, by example and then by output."""
+    pairs = zip(tf.nest.flatten(expected), tf.nest.flatten(found), strict=True)
+    columns = [map(_energy, np.asarray(wanted), np.asarray(got)) for wanted, got in pairs]
+    return [list(row) for row in zip(*columns, strict=True)]
+
+
+def _by_channel(examples: Sequence[Energy]) -> np.ndarray:
+    """The signal and the error."""
+    rows, sums = np.array([each.rows for each in examples], float), [x.sums for x in examples]
+    if len({each.shape for each in sums}) > 1 or rows.sum() == 1:  # the last axis is no channels
+        rows = rows * [each.shape[1] for each in sums]
+        sums = [each.sum(axis=1, keepdims=True) for each in sums]
+    weights, size = np.ones(len(rows)), np.sum(sums, axis=2)[:, 1] / rows + 1e-30
+    if len(rows) > 2 and not all(each.kind for each in examples):
+        weights = np.minimum(LOUD * np.median(size) / size, 1)
+    count, (total, squares, error) = weights @ rows, np.tensordot(weights, sums, 1)
+    signal = (squares - total**2 / count) * count / max(count - 1, 1) if count > 1 else squares
+    return np.stack([np.maximum(signal, 0), error])
+
+
+def _decibels(signal: Any, error: Any) -> Any:
+    ratio = np.nan_to_num(10 * np.log10((signal + 1e-30) / (error + 1e-40)), nan=-MAX_SNR_DB)
+    return np.clip(ratio, -MAX_SNR_DB, MAX_SNR_DB)
+
+
+def snr_db(batches: Iterable[list[list[Energy]]]) -> float:
     """Of the worst output, from the `energies` of each batch."""
-    signal, error = np.moveaxis(np.concatenate(list(batches)), -1, 0) + 1e-30
-    weights = np.minimum(LOUD * np.median(signal, axis=0) / signal, 1) if len(signal) > 2 else 1.0
-    ratios = (weights * signal).sum(axis=0) / (weights * error).sum(axis=0)
-    return float(np.nan_to_num(min(10 * np.log10(ratios.min()), MAX_SNR_DB), nan=-MAX_SNR_DB))
+    outputs = zip(*itertools.chain(*batches), strict=True)
+    return float(min(_decibels(*_by_channel(each).sum(axis=1)) for each in outputs))
+
+
+@dataclass(frozen=True)
+class Figure:
+    snr_db: float  # of the worst output
+    examples: int  # that it was measured on
+    remarks: tuple[str, ...] = ()  # on how to read it
+    drowned: tuple[str, ...] = ()  # channels that are lost, though the whole is not
+
+    @classmethod
+    def of(cls, expected: Sequence[Any], found: Sequence[Any], names: Sequence[str]) -> "Figure":
+        """For each example, the first two hold a list with an array for each output."""
+        rows = [list(map(_energy, *pair)) for pair in zip(expected, found, strict=True)]
+        remarks, drowned = [], []
+        for place, name in enumerate(names):
+            column = [row[place] for row in rows]
+            if all(each.kind == "log" for each in column):
+                floor, least = (min(np.min(x[place]) for x in each) for each in (found, expected))
+                cut = f", and in the file they stop at {floor:.0f}" * bool(least < floor - 1 < -12)
+                remarks.append(f"{name} holds logarithms, which are judged as probabilities{cut}")
+            elif (peak := max(np.abs(x[place]).max() for x in expected)) < FAINT and column[0].kind:
+                remarks.append(f"{name} stays under {peak:.1g}; add examples that make it answer")
+            elif not all(each.kind for each in column):
+                drowned += [f"channel {number} of {name}" for number in _drowned(column)]
+        return cls(snr_db([rows]), len(rows), tuple(remarks), tuple(drowned))
+
+    @property
+    def is_poor(self) -> bool:
+        return self.snr_db < POOR_DB or bool(self.drowned)
+
+
+def _drowned(examples: Sequence[Energy]) -> Iterable[int]:
+    """As a probability does beside a pitch in Hz. A channel that is mostly zero says too little."""
+    signal, error = _by_channel(examples)
+    rows = sum(each.rows for each in examples)
+    if len(signal) == 1 or rows < 4 or _decibels(signal.sum(), error.sum()) < POOR_DB:
+        return []
+    busy = (sum(each.active for each in examples) > 0.9 * rows) & (signal > 1e-12 * signal.max())
+    small = signal < signal.max() / 1000
+    return np.flatnonzero(busy & small & (_decibels(signal, error) < DROWNED_DB)).tolist()
 
 
 def for_many_calls(model: keras.Layer, examples: Examples) -> Callable[[Any], Any]:
@@ -46,8 +125,8 @@ def for_many_calls(model: keras.Layer, examples: Examples) -> Callable[[Any], An
 
 
 class Judge:
-    """Holds the float outputs for some examples. By default those are the model's own, with its
-    quantizers off."""
+    """Holds the float outputs for some examples, to score a Keras model while it is changed. By
+    default those are the model's own, with its quantizers off."""
 
     def __init__(
         self, model: keras.Layer, examples: Examples, reference: Callable[[Any], Any] | None = None

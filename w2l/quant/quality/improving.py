@@ -26,9 +26,14 @@ DOUBTS = {"by least harm": 0.002, "by least harm, with care": 0.05}
 log = logging.getLogger(__name__)
 
 
-def improve(model: keras.Layer, examples: Examples, kept: Collection[str] = ()) -> Judge:
+def improve(
+    model: keras.Layer, examples: Examples, kept: Collection[str] = (), check: Any = None
+) -> Judge:
     """`kept` names quantizers whose range is to stay. Returns the judge of held-out examples."""
     wiring, (seen, unseen) = trace(model, examples.specs), examples.split()
+    unseen = unseen or seen
+    if check:
+        check(wiring.float_outputs)
     judge = Judge(model, unseen.spread(128).few_batches(16), wiring.float_outputs)
     sample = seen.spread(192).few_batches(48)
     layers = [stage.layer for stage in wiring.stages if isinstance(stage.layer, WeightedLayer)]
@@ -78,7 +83,7 @@ def improve(model: keras.Layer, examples: Examples, kept: Collection[str] = ()) 
     trials = {name: functools.partial(by_error, caution) for name, caution in CAUTIONS.items()}
     best("Ranges", trials | {name: functools.partial(by_harm, x) for name, x in DOUBTS.items()})
     best("Rounding", _roundings(wiring, layers, seen.spread(2048)))
-    return judge
+    return []
 
 
 def _roundings(

@@ -11,16 +11,18 @@ import tensorflow as tf
 from w2l.quant.examples import Examples
 from w2l.quant.grids import ranges
 from w2l.quant.layers import tracing
-from w2l.quant.layers.fake_quant import FakeQuant
+from w2l.quant.layers.fake_quant import FakeQuant, Mode
 from w2l.quant.layers.rescaling import QuantRescaling
 from w2l.quant.layers.weighted import WeightedLayer
-from w2l.quant.learning.control import find_layers, switched_off
+from w2l.quant.learning.control import find_layers, quantizers, switched_off, use_mode
 from w2l.quant.lowering.wiring import Stage, trace
 from w2l.quant.quality import channels
 from w2l.quant.quality.balancing import balance
 from w2l.quant.quality.calibration import Survey, fit_weights, quantizer_of
 from w2l.quant.quality.fidelity import Judge
 from w2l.quant.quality.in_turn import round_in_turn
+
+CLIPPING_DB = 4  # clipping alone leaves at most so much more than all the rounding does
 
 
 class Remedies:
@@ -37,6 +39,19 @@ class Remedies:
         if not owners:
             return {}
         return (self._for_kernel if quantizer.narrow else self._for_tensor)(quantizer, owners)
+
+    def for_clipping(self) -> dict[str, float]:
+        """If these examples reach beyond the ranges, what calibrating on their like would gain."""
+        model = self.judge.model
+        kernels = [each for each in quantizers(model) if each.narrow]
+        with use_mode(model, Mode.CLIP):
+            only_clipped = self._without(*kernels)
+        if only_clipped > self._as_it_is + CLIPPING_DB:
+            return {}
+        with _widened(model, None):
+            Survey(self.wiring, self.examples).set_ranges()
+            gain = self._without() - self._as_it_is
+        return {"quantize on examples like these, which the ranges clip": gain}
 
     def _for_kernel(self, quantizer: FakeQuant, owners: list[Stage]) -> dict[str, float]:
         name, layer = quantizer.name.rpartition(".")[0], owners[0].layer

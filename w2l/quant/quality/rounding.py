@@ -8,14 +8,12 @@ correction: inputs have a mean, so rounded weights shift each output by a consta
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-import keras
 import numpy as np
 import scipy.linalg
 import tensorflow as tf
 
-from w2l.quant.examples import shapes_of
 from w2l.quant.layers.weighted import WeightedLayer
-from w2l.quant.lowering.wiring import Stage, Wiring, trace
+from w2l.quant.lowering.wiring import Stage, Wiring
 
 DAMPING = 0.01  # of the mean variance, for inputs that the examples hardly move
 MOST_ROWS = 4096  # of one batch
@@ -141,16 +139,6 @@ def measure(
     for batch in batches:
         note(wiring.run(batch))
     return list(moments.values())
-
-
-def round_kernels(
-    model: keras.layers.Layer, layers: Sequence[WeightedLayer], batches: Iterable[Any]
-) -> None:
-    """Put these layers' kernels on their calibrated grids."""
-    given = [tf.constant(batch, tf.float32) for batch in batches]
-    wiring = trace(model, shapes_of(given, given[0].shape.rank)[0])
-    for moments in measure(wiring, layers, given):
-        moments.rounded(compensate=True, snap=True).give_to(moments.layer)
 
 
 def _searched(

@@ -51,6 +51,12 @@ class FrontEnd:
     # The features fall into this many equal groups, each normalised over the utterance.
     utterance_groups: Annotated[int, Between(0, 768)] = added(0)
     waveform: bool = added(False, 3)  # a frame is its `hop` samples themselves, and has no bands
+    emphasis: Annotated[float, Between(0, 1)] = added(
+        0.0, 4
+    )  # each sample loses so much of the last
+    end_padding: Annotated[int, Between(0, 4096)] | None = added(None, 4)  # if it is not `padding`
+    # An utterance's deviation is sqrt(squares / (count - a) + b) + c, for these three numbers.
+    deviation_terms: Annotated[tuple[Weight, ...], Between(0, 3)] = added((), 4)
 
     def __post_init__(self) -> None:
         if self.waveform == bool(self.mel_bands) or self.waveform and self.hop != len(self.window):
@@ -62,6 +68,10 @@ class FrontEnd:
         fits = size == len(self.mean) == len(self.deviation) and not size % (
             self.utterance_groups or 1
         )
+        if self.deviation_terms and (
+            len(self.deviation_terms) < 3 or not any(self.deviation_terms[1:])
+        ):
+            raise InputError("the front end's deviation needs three terms, and cannot be zero")
         odd = all(len(taps) % 2 for taps in self.deltas)
         if not (fits and odd) or any(len(row) != len(self.mel_bands) for row in self.dct):
             raise InputError("the front end's tables disagree on the number of features")
@@ -83,8 +93,19 @@ class FrontEnd:
     def needs_whole_utterance(self) -> bool:
         return bool(self.top_db or self.deltas or self.utterance_groups)
 
+    @property
+    def paddings(self) -> tuple[int, int]:
+        return self.padding, self.padding if self.end_padding is None else self.end_padding
+
+    def emphasised(self, samples: Samples, before: float = 0.0) -> Samples:
+        if not self.emphasis:
+            return samples
+        return samples - np.float32(self.emphasis) * np.append(np.float32(before), samples)[:-1]
+
     def padded(self, samples: Samples) -> Samples:
-        return np.pad(samples, self.padding) if self.padding else samples
+        """A whole utterance, ready for `energies`."""
+        samples = self.emphasised(samples)
+        return np.pad(samples, self.paddings) if self.padding else samples
 
     def frame_count(self, samples: int) -> int:
         return max((samples - len(self.window)) // self.hop + 1, 0)
@@ -128,6 +149,10 @@ class FrontEnd:
             groups = values.reshape(len(values), self.utterance_groups, -1)
             groups = groups - groups.mean(axis=(0, 2), keepdims=True)
             spread = np.maximum(groups.std(axis=(0, 2), keepdims=True), LEAST_DEVIATION)
+            if self.deviation_terms:
+                (lost, inside, outside), count = self.deviation_terms, groups[:, 0].size
+                squares = np.square(groups).sum(axis=(0, 2), keepdims=True)
+                spread = np.sqrt(squares / max(count - lost, 1) + inside) + outside
             values = (groups / spread).reshape(values.shape)
         return ((values - tables["mean"]) / tables["deviation"]).astype(np.float32)
 
@@ -169,6 +194,7 @@ class FeatureStream:
         self.front_end = front_end
         self._pending = np.zeros(front_end.padding, np.float32)
         self._held: list[Frames] = []
+        self._last = 0.0
         self._resampler = None
         if sample_rate != front_end.sample_rate:
             self._resampler = soxr.ResampleStream(sample_rate, front_end.sample_rate, 1)
@@ -177,7 +203,9 @@ class FeatureStream:
         mono = to_mono_float(samples)
         if self._resampler:
             mono = self._resampler.resample_chunk(mono, last)
-        ending = np.zeros(self.front_end.padding if last else 0, np.float32)
+        before, self._last = self._last, mono[-1] if len(mono) else self._last
+        mono = self.front_end.emphasised(mono, before)
+        ending = np.zeros(self.front_end.paddings[1] if last else 0, np.float32)
         pending = np.concatenate([self._pending, mono, ending])
         energies = self.front_end.energies(pending)
         self._pending = pending[len(energies) * self.front_end.hop :]

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import struct
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -17,7 +18,7 @@ from w2l.runtime.model import checksum
 from w2l.runtime.settings import BeamSettings, WordShift, from_json
 from w2l.schema import Between, added, parse, to_fields, version_needed
 
-FORMAT_VERSION = 3  # the newest; a file gets the oldest that can describe it
+FORMAT_VERSION = 4  # the newest; a file gets the oldest that can describe it
 SETTINGS_NAMES = {BeamSettings: b"w2l_beam", WordShift: b"w2l_word_shift"}  # optional entries
 METADATA_NAME = b"w2l"
 MAX_METADATA_BYTES = 4_000_000
@@ -28,7 +29,7 @@ SHIPPED_MODELS = ("english", "an4", "an4_stream", "an4_micro")
 class Metadata:
     """What a client needs besides the network. Frames here are input frames."""
 
-    scheme: str  # u8, int8, w4, w2, w8a8 or float
+    scheme: str  # such as u8 or dynamic, or float
     alphabet: Annotated[str, Between(1, 20_000)]  # the classes, without the blank that comes last
     front_end: FrontEnd
     stride: Annotated[int, Between(1, 64)]  # input frames for each output frame
@@ -103,7 +104,7 @@ class ModelFile:
             raise InputError(
                 "its checksum is wrong, so it is truncated, damaged or edited; copy it again"
             )
-        entries = _metadata_entries(content)
+        entries = _metadata_entries(content, [METADATA_NAME, *SETTINGS_NAMES.values()])
         if METADATA_NAME not in entries:
             raise InputError(
                 "a TFLite model, but without w2l's metadata; use one from `w2l export`, or give "
@@ -154,13 +155,17 @@ def _latest_export(run: Path) -> Path:
     return file
 
 
-def _metadata_entries(content: bytes) -> dict[bytes, bytes]:
+def metadata_entry(content: bytes, name: bytes) -> bytes:
+    return _metadata_entries(content, [name]).get(name, b"")
+
+
+def _metadata_entries(content: bytes, names: Collection[bytes]) -> dict[bytes, bytes]:
     try:
         model = tflite.Model.GetRootAs(content, 0)
         return {
             entry.Name(): model.Buffers(entry.Buffer()).DataAsNumpy().tobytes()
             for entry in map(model.Metadata, range(model.MetadataLength()))
-            if entry.Name() in (METADATA_NAME, *SETTINGS_NAMES.values())
+            if entry.Name() in names
         }
     except (struct.error, ValueError, TypeError, IndexError, AttributeError) as error:
         raise InputError("the file is truncated or damaged; copy it again") from error

@@ -64,7 +64,7 @@ class Windowed:
     @property
     def frames(self) -> int:
         front_end = self._network.metadata.front_end
-        return front_end.frame_count(self._count + 2 * front_end.padding)
+        return front_end.frame_count(self._count + sum(front_end.paddings))
 
     def feed(self, samples: Samples, last: bool) -> Frames:
         if self._resampler:

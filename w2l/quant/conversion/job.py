@@ -1,0 +1,215 @@
+"""One model on its way to a file: read and checked once, then quantized by any scheme."""
+
+import functools
+import math
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from w2l import progress
+from w2l.errors import InputError, Notice
+from w2l.graph import writer
+from w2l.graph.dynamic import at_eight_bits, with_stacked_taps
+from w2l.graph.records import Graph
+from w2l.quant.conversion.building import build
+from w2l.quant.conversion.planning import plan
+from w2l.quant.conversion.recipe import Recipe
+from w2l.quant.dynamic.model import DynamicModel
+from w2l.quant.dynamic.widths import widths_for
+from w2l.quant.examples import Examples
+from w2l.quant.layers.fake_quant import FakeQuant
+from w2l.quant.learning.control import note_fitted
+from w2l.quant.learning.matching import match
+from w2l.quant.lowering.file import FileRunner, Unexportable, plain_file
+from w2l.quant.quality.fidelity import POOR_DB, Figure, Judge
+from w2l.quant.quality.improving import improve
+from w2l.readers.float_file import outputs_of, release, weight_count
+from w2l.readers.source import Row
+
+LARGE = 20_000_000  # weights; the static schemes take long on such a model, and ruin most
+MOST_PRODUCTS = 1.5e12  # in the float model, for the examples that give the figure
+MOST_HELD = 128
+Quantized = keras.Model | DynamicModel
+
+
+@dataclass(frozen=True)
+class Result:
+    scheme: str
+    model: Quantized
+    figure: Figure | None = None  # on the file. Without an example to hold back, there is none.
+    outputs: Sequence[Any] = ()  # the file's, for the examples that were held back
+    why: str = ""  # `auto` chose this scheme
+    noisiest: Sequence[str] = ()  # under a static scheme, the tensors that an estimate puts first
+
+
+class Job:
+    """`forms` says how the model takes its inputs and gives its outputs, as `in_form` takes it."""
+
+    def __init__(
+        self, graph: Graph, examples: Examples | None, name: str, forms: Any = (None, None)
+    ) -> None:
+        self.graph, self.name, self.forms = graph, name, forms
+        self.examples = examples
+        self.fitting, held = examples.split() if examples else (None, None)
+        self.held = self._affordable(held)
+        self.is_large = weight_count(graph.ops) > LARGE
+
+    def _affordable(self, examples: Examples | None) -> Examples | None:
+        """As many as a large model gets through in under a minute."""
+        if examples is None:
+            return None
+        work = sum(
+            math.prod(map(int, op.output.shape)) * len(op.options.get("kernel", [0]))
+            for op in self.graph.ops
+        )
+        size = sum(math.prod(map(int, x.shape)) for x in self.graph.inputs.values())
+        typical = np.mean([sum(x.size for x in row) for row in examples.rows])
+        return examples.spread(int(np.clip(MOST_PRODUCTS * size / work / typical, 8, MOST_HELD)))
+
+    @functools.cached_property
+    def expected(self) -> list[Any]:
+        """The float file's outputs for the examples that are held back."""
+        assert self.held is not None
+        found = outputs_of(self.graph, self.held.rows)
+        for number, outputs in zip(self.held.numbers, found, strict=True):
+            if not all(np.isfinite(y).all() for y in outputs):
+                raise InputError(not_finite(number))
+        return found
+
+    @property
+    def float_bytes(self) -> int:
+        arrays = [
+            x for op in self.graph.ops for x in (*op.options.values(), *(t.data for t in op.inputs))
+        ]
+        gains = sum(op.options["gain"].size for op in self.graph.ops if "kernel" in op.options)
+        return 4 * (
+            sum({id(x): x.size for x in arrays if isinstance(x, np.ndarray)}.values()) - gains
+        )
+
+    def run(
+        self,
+        recipe: Recipe,
+        steps: int | None = None,
+        log_dir: str | Path | None = None,
+        work: Path | None = None,
+    ) -> Result:
+        """A long job keeps what it has done in the folder `work`, and goes on from there."""
+        if recipe.scheme == "auto":
+            return self._chosen(recipe, lambda each: self.run(each, steps, log_dir, work))
+        charts = Path(log_dir).expanduser() if log_dir else None
+        if recipe.dynamic:
+            result = Result(recipe.scheme, self._dynamic(recipe, steps, charts, work))
+        else:
+            result = self._static(recipe, steps, charts)
+        if self.held is None:
+            return result
+        with progress.stage(f"Measuring the {recipe.scheme} file"):
+            expected, found = self.expected, outputs_of_file(result.model, self.held)
+        return replace(
+            result, figure=Figure.of(expected, found, [*self.graph.outputs]), outputs=found
+        )
+
+    def _chosen(self, recipe: Recipe, run: Callable[[Recipe], Result]) -> Result:
+        """The simplest file that keeps enough."""
+        placed = any(isinstance(op.options.get("layer"), FakeQuant) for op in self.graph.ops)
+        if placed or recipe.names_a_range:
+            return replace(run(recipe.under("u8")), why="it was given ranges or rules of your own")
+        if why := self._why_not_static(recipe):
+            return replace(run(recipe.under("dynamic")), why=why)
+        tried: list[Result] = []
+        for scheme in ("u8", "int8", "dynamic"):
+            tried.append(result := run(recipe.under(scheme)))
+            if result.figure is None or not result.figure.is_poor:
+                break
+        else:
+            best = max(tried, key=lambda each: each.figure.snr_db if each.figure else 0)
+            return replace(best, why=f"no scheme keeps {POOR_DB:.0f} dB, and this one keeps most")
+        losses = [_loss(each) for each in tried[:-1]]
+        return replace(result, why=" and ".join(losses) or "it keeps enough")
+
+    def _why_not_static(self, recipe: Recipe) -> str:
+        if self.fitting is None:
+            return "the others need examples"
+        if self.is_large or recipe.budget_bytes:
+            return "the model is large" if self.is_large else "it can mix widths"
+        idle = self.fitting.idle_inputs([*self.graph.inputs])
+        return f"{idle[0]} is the same in every example, so its range is unknown" if idle else ""
+
+    def _static(self, recipe: Recipe, steps: int | None, log_dir: Path | None) -> Result:
+        if self.fitting is None:
+            raise InputError(f"{recipe.scheme} calibrates on examples; pass some, or use dynamic")
+        for name in self.fitting.idle_inputs([*self.graph.inputs]):
+            message = (
+                f"the input {name} is the same in every example, so neither the ranges nor the "
+                "figure hold for other values of it; pass real ones"
+            )
+            warnings.warn(message, Notice, stacklevel=4)
+        layers = plan(self.graph)
+        model = build(layers, recipe, f"{self.name}_quantized", True, self.forms)
+        kept = {x.placed.name for x in layers.nodes if x.placed and x.placed.has_range()}
+        del layers  # a second copy of all the weights
+        fitting = self.fitting.in_graph(self.graph)
+        with progress.stage(f"Calibrating {recipe.scheme}"):
+            noisiest = improve(model, fitting, kept, functools.partial(self._check_layers, fitting))
+        if steps:
+            learning, judging = fitting.split()
+            match(
+                model, learning, Judge(model, (judging or learning).few_batches(16)), steps, log_dir
+            )
+        note_fitted(model, fitting.rows)
+        return Result(recipe.scheme, model, noisiest=noisiest)
+
+    def _check_layers(self, examples: Examples, run: Callable[[Any], Any]) -> None:
+        """With their quantizers off, the layers must give what the float file gives."""
+        rows = examples.rows[:1]
+        found = [[np.asarray(y)[0] for y in run(examples.batch(rows))]]
+        expected = outputs_of(self.graph, rows)
+        for wanted, got in zip(expected[0], found[0], strict=True):
+            gap = np.abs(wanted.ravel() - got.ravel()).max() if wanted.size == got.size else np.inf
+            if gap > 0.01 * max(np.abs(wanted).max(), 1e-3):
+                raise InputError(
+                    f"with its quantizers off, the new model differs from {self.name}; use the "
+                    "scheme dynamic"
+                )
+
+    def _dynamic(
+        self, recipe: Recipe, steps: int | None, log_dir: Path | None, work: Path | None
+    ) -> DynamicModel:
+        if not (recipe.is_narrow or steps or "expected" in vars(self)):
+            self.held = self._affordable(self.examples)  # none of them sets anything
+        graph = with_stacked_taps(self.graph)
+        widths, ops = widths_for(graph, recipe), []
+        for op in graph.ops:
+            ops.append(at_eight_bits(op) if op in widths else op)
+            release([op])
+        return DynamicModel(recipe.scheme, replace(graph, ops=tuple(ops)), graph, self.forms)
+
+
+def not_finite(number: int) -> str:
+    return f"example {number} makes the float model give NaN or infinite values; leave it out"
+
+
+def _loss(result: Result) -> str:
+    assert result.figure is not None
+    if result.figure.drowned:
+        return f"{result.scheme} loses {result.figure.drowned[0]}"
+    return f"{result.scheme} keeps only {result.figure.snr_db:.1f} dB"
+
+
+def outputs_of_file(model: Quantized, examples: Examples) -> list[list[np.ndarray]]:
+    """For each example. A study of widths that no file can hold is run in Keras."""
+    if isinstance(model, DynamicModel):
+        return list(map(model.runner, examples.rows))
+    try:
+        runner: Callable[[Row], Any] = FileRunner(writer.pack(plain_file(model, examples)[0]))
+    except Unexportable:
+        return [
+            [*map(np.asarray, tf.nest.flatten(model(examples.batch([x]))))] for x in examples.rows
+        ]
+    return list(map(runner, examples.rows))

@@ -1,0 +1,1 @@
+"""The dynamic schemes: rounded weights, and float between the layers. They need no Keras model."""

@@ -1,0 +1,132 @@
+"""Each kind of op in a float graph, as a function in TensorFlow.
+
+A graph is for one example. Here each tensor has one more axis in front, for the batch. That axis has
+a size of 1 where the tensor is the same for all examples.
+"""
+
+import functools
+import types
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from w2l.graph import sizes
+from w2l.graph.pointwise import POINTWISE
+from w2l.graph.simplifying import with_sizes
+from w2l.graph.spelling import window_of
+from w2l.quant.layers.conv2d import convolve
+from w2l.quant.layers.dense import matmul
+from w2l.quant.layers.moves import rearranged
+
+TENSORFLOW = types.SimpleNamespace(**vars(tf.math), where=tf.where, cast=tf.cast)
+
+
+def batched(constant: Any) -> tf.Tensor:
+    whole = isinstance(constant, np.ndarray) and constant.dtype.kind == "i"
+    return tf.convert_to_tensor(constant, tf.int32 if whole else None)[None]
+
+
+def compute(
+    kind: str, inputs: Sequence[tf.Tensor], options: Mapping[str, Any], lengths: Any
+) -> Any:
+    """`lengths` has the size of each of the model's free axes, by its number."""
+
+    def apply(kind: str, *operands: Any, **options: Any) -> tf.Tensor:
+        return POINTWISE[kind].function(TENSORFLOW, *map(tf.convert_to_tensor, operands), **options)
+
+    given = {
+        k: with_sizes(x, lambda n: sizes.evaluate(n, lengths, apply)) for k, x in options.items()
+    }
+    if kind not in POINTWISE:
+        return FUNCTIONS[kind](*inputs, **given)
+    rank = max(x.shape.rank for x in inputs)
+    wide = (
+        x[(slice(None), *[None] * (rank - x.shape.rank))] if x.shape.rank < rank else x
+        for x in inputs
+    )
+    return POINTWISE[kind].function(TENSORFLOW, *wide, **given)
+
+
+def _after_batch(axes: Sequence[int]) -> list[int]:
+    return [axis + 1 for axis in axes]
+
+
+def _with_batch(x: tf.Tensor, shape: Sequence[Any]) -> list[Any]:
+    return [tf.shape(x)[0], *shape]
+
+
+def _broadcast(x: tf.Tensor, shape: Sequence[Any]) -> tf.Tensor:
+    wide = rearranged(x, [0, *[None] * (len(shape) + 1 - x.shape.rank), *range(1, x.shape.rank)])
+    return tf.broadcast_to(wide, _with_batch(x, shape))
+
+
+def for_all_examples(parts: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+    count = functools.reduce(tf.maximum, [tf.shape(x)[0] for x in parts])
+    return [tf.broadcast_to(x, [count, *tf.unstack(tf.shape(x))[1:]]) for x in parts]
+
+
+def _gather(x: tf.Tensor, places: tf.Tensor, axis: int) -> tf.Tensor:
+    if places.shape[0] == 1:
+        return tf.gather(x, places[0], axis=axis + 1)
+    return tf.gather(*for_all_examples([x, places]), axis=axis + 1, batch_dims=1)
+
+
+def _norm(x: tf.Tensor, axes: Sequence[int], epsilon: float, center: bool) -> tf.Tensor:
+    mean = functools.partial(tf.reduce_mean, axis=_after_batch(axes), keepdims=True)
+    x = x - mean(x) if center else x
+    return x * tf.math.rsqrt(mean(tf.square(x)) + epsilon)
+
+
+def _on_images(function: Callable[..., tf.Tensor]) -> Callable[..., tf.Tensor]:
+    def on_any(x: tf.Tensor, **options: Any) -> tf.Tensor:
+        outer, inner = tf.unstack(tf.shape(x))[:2], tf.unstack(tf.shape(x))[2:-1]
+        image = tf.reshape(x, [-1, *[1, *inner][-2:], x.shape[-1]])
+        y = function(image, window_of(**options), **options)
+        return tf.reshape(y, [*outer, *tf.unstack(tf.shape(y))[-len(inner) - 1 : -1], y.shape[-1]])
+
+    return on_any
+
+
+def _conv(
+    x: tf.Tensor, window: Any, kernel: Any, gain: Any, bias: Any, groups: int, **_: Any
+) -> Any:
+    depthwise = groups == x.shape[-1] > 1
+    sums = convolve(x, tf.convert_to_tensor(kernel), window, depthwise, 1 if depthwise else groups)
+    return tf.ensure_shape(sums, [None, None, None, kernel.shape[1]]) * gain + bias
+
+
+def _pool(pool: Callable[..., tf.Tensor]) -> Callable[..., tf.Tensor]:
+    return _on_images(lambda x, window, **_: pool(x, window.size, window.strides, window.padding))
+
+
+def _reduction(reduce: Callable[..., tf.Tensor]) -> Callable[..., tf.Tensor]:
+    return lambda x, axes: reduce(x, _after_batch(axes), keepdims=True)
+
+
+FUNCTIONS: dict[str, Callable[..., tf.Tensor]] = {
+    "axes": lambda x, order: rearranged(x, [0, *(a if a is None else a + 1 for a in order)]),
+    "reshape": lambda x, shape: tf.reshape(x, _with_batch(x, shape)),
+    "broadcast": _broadcast,
+    "slice": lambda x, parts: x[(slice(None), *(slice(*part) for part in parts))],
+    "pad": lambda x, amounts, value: tf.pad(
+        x, [(0, 0), *amounts], constant_values=tf.cast(value, x.dtype)
+    ),
+    "join": lambda *parts, axis: tf.concat(for_all_examples(parts), axis + 1),
+    "gather": _gather,
+    "count": lambda size: tf.range(size)[None],
+    "sizes": lambda values, shape: tf.reshape(tf.stack(values), [1, *shape]),
+    "sum": _reduction(tf.reduce_sum),
+    "max": _reduction(tf.reduce_max),
+    "mean": _reduction(tf.reduce_mean),
+    "cumsum": lambda x, axis: tf.cumsum(x, axis + 1),
+    "softmax": tf.nn.softmax,
+    "log_softmax": tf.nn.log_softmax,
+    "norm": _norm,
+    "matmul": lambda a, b, transposed: tf.matmul(a, b, transpose_b=transposed),
+    "dense": lambda x, kernel, gain, bias: matmul(x, kernel) * gain + bias,
+    "conv": _on_images(_conv),
+    "max_pool": _pool(tf.nn.max_pool2d),
+    "average_pool": _pool(tf.nn.avg_pool2d),
+}

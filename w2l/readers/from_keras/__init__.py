@@ -1,0 +1,1 @@
+"""Read a Keras model into the float graph."""
