@@ -11,7 +11,6 @@ import numpy as np
 import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
-from w2l.readers.from_keras.files import load_stock_model
 
 from benchmarks import published
 from benchmarks.common import arguments
@@ -19,6 +18,7 @@ from w2l.cli.tables import print_table
 from w2l.export import export_model
 from w2l.quant import Mode, quantize, use_mode
 from w2l.quant.quality.fidelity import energies, snr_db
+from w2l.readers.from_keras.files import load_stock_model
 
 
 def run_file(content: bytes, rows: Any) -> list[np.ndarray]:

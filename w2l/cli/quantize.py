@@ -52,7 +52,8 @@ def _fields(outcome: Outcome) -> dict[str, Any]:
         "why": outcome.result.why,
         "bytes": len(file.content),
         "float_bytes": outcome.float_bytes,
-        "snr_db": figure and figure.snr_db,
+        "snr_db": figure and figure.safe_db,
+        "measured_snr_db": figure and figure.snr_db,
         "examples": figure.examples if figure else 0,
         "words_changed": words[0] / max(words[1], 1) if words else None,
         "poor": outcome.is_poor,
@@ -76,15 +77,13 @@ def _lines(outcome: Outcome) -> list[str]:
     if figure is None:
         return [*lines, "Loss:   not measured. Pass a few examples to have it measured."]
     held = f"on {figure.examples} examples that set nothing"
-    lost = (
-        f"the output keeps {figure.snr_db:.1f} dB (an error of {10 ** (-figure.snr_db / 20):.1%})"
-    )
+    lost = f"the output keeps about {figure.safe_db:.1f} dB (an error of {10 ** (-figure.safe_db / 20):.1%})"
     if outcome.words and outcome.words[1]:
         changed, count = outcome.words
         lines.append(
             f"Loss:   {changed / count:.1%} of the words change ({changed} in {count:,}), {held}."
         )
-        lines.append(f"        The logits keep {figure.snr_db:.1f} dB.")
+        lines.append(f"        The logits keep {figure.safe_db:.1f} dB.")
     else:
         lines.append(f"Loss:   {lost}, {held}. {POOR_DB:.0f} dB is mostly enough.")
     lines += [f"        Note that {remark}." for remark in figure.remarks]

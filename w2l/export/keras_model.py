@@ -25,6 +25,7 @@ from w2l.quant.dynamic.model import DynamicModel
 from w2l.quant.examples import Examples
 from w2l.quant.learning.control import note_fitted, unfitted
 from w2l.quant.lowering.file import FileRunner, plain_file
+from w2l.quant.lowering.wiring import Wiring
 from w2l.quant.quality.fidelity import Figure, for_many_calls
 from w2l.readers.float_file import outputs_of
 from w2l.runtime.alphabet import Alphabet
@@ -60,6 +61,7 @@ def export_model(
     blank: int | None = None,
     streaming: bool = False,
     micro: bool = False,
+    wiring: Wiring | None = None,
 ) -> VerifiedFile:
     """Write a quantized model, after checking the file on `examples`.
 
@@ -72,6 +74,7 @@ def export_model(
     `streaming` gives such a file a state for each layer that looks back.
 
     `micro` refuses what TFLite Micro would get wrong, and fixes each axis at the examples' size.
+    `wiring` is the model's trace, if one has been made.
     """
     if (alphabet is None) != (front_end is None) or (streaming and alphabet is None):
         raise InputError("a speech file needs both alphabet= and front_end=; pass the other too")
@@ -87,7 +90,7 @@ def export_model(
     if isinstance(model, DynamicModel):
         file = _dynamic(model, examples, speech, micro)
     elif isinstance(model, keras.Layer):
-        file = _static(model, examples, speech, micro)
+        file = _static(model, examples, speech, micro, wiring)
     else:
         raise InputError("export_model takes a quantized model; pass what w2l.quant.quantize gives")
     if path:
@@ -122,7 +125,7 @@ def _figure(file: VerifiedFile, expected: Sequence[Any], found: Sequence[Any], a
         return file
     figure = Figure.of(expected, found, [""] * len(found[0]))
     return replace(
-        file, snr_db=figure.snr_db, snr_examples=figure.examples, measured_against=against
+        file, snr_db=figure.safe_db, snr_examples=figure.examples, measured_against=against
     )
 
 
@@ -148,18 +151,20 @@ def _dynamic(
     return _figure(file, outputs_of(model.in_float, rows) if rows else [], found, "the float model")
 
 
-def _static(model: keras.Layer, examples: Any, speech: Speech | None, micro: bool) -> VerifiedFile:
+def _static(
+    model: keras.Layer, examples: Any, speech: Speech | None, micro: bool, wiring: Wiring | None
+) -> VerifiedFile:
     if examples is None:
         raise InputError("export checks the file on examples; pass some real inputs")
     given = examples_for(open_source(model), examples)
     waiting = not all(each.built and each.has_range() for each in quantizers(model))
-    given = given.sized_for(model)
+    given = given if wiring else given.sized_for(model)
     if waiting:
         model(batch := next(iter(given)))
         note_fitted(model, list(zip(*map(np.asarray, tf.nest.flatten(batch)), strict=True)))
     judged = given.having(unfitted(model, given.rows)).spread(MOST_JUDGED)
     if speech is None:
-        content, comparison, expected, found = _plain_file(model, given, judged, micro)
+        content, comparison, expected, found = _plain_file(model, given, judged, micro, wiring)
     else:
         content, comparison, expected, found = _speech_file(model, given, judged, speech)
     parts = (agreement := comparison.conclude()).equal_codes, agreement.codes, agreement.inexact_ops
@@ -175,8 +180,10 @@ def _one_by_one(run: Any, examples: Examples) -> Any:
         yield from zip(zip(*given, strict=True), zip(*found, strict=True), strict=True)
 
 
-def _plain_file(model: keras.Model, examples: Examples, judged: Examples, micro: bool) -> Any:
-    flatbuffer, lowered = plain_file(model, examples, micro)
+def _plain_file(
+    model: keras.Model, examples: Examples, judged: Examples, micro: bool, wiring: Wiring | None
+) -> Any:
+    flatbuffer, lowered = plain_file(model, examples, micro, wiring)
     content = pack(flatbuffer)
     comparison, runner = parity.Comparison(content, model, lowered), FileRunner(content, 1)
     for row, wanted in _one_by_one(for_many_calls(model, examples), examples):

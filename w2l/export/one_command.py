@@ -152,11 +152,11 @@ def _run(request: Request, model: Path, path: Path, work: Path) -> Outcome:
     is_dynamic = isinstance(result.model, DynamicModel)
     with progress.stage("Writing the file"):
         checked = None if is_dynamic or not job.fitting else job.fitting.spread(CHECKED)
-        file = export_model(result.model, checked, path, **options)  # type: ignore[arg-type]
+        file = export_model(result.model, checked, path, wiring=result.wiring, **options)  # type: ignore[arg-type]
     words, report, worst = speech and _words(job, result, speech), None, list(result.noisiest)
     if job.held and result.figure and _is_poor(result, words):
         with progress.stage("Finding the cause of the loss"):
-            report = report_on(result.model, job.held, result.figure)
+            report = report_on(result.model, job.held, result.figure, result.wiring)
         worst = [each.name for each in report.worst]
     elif job.held and isinstance(result.model, DynamicModel):
         shortest = min(job.held.rows, key=lambda row: row[0].size)

@@ -74,6 +74,12 @@ class Examples:
         few = self.spread(count * self._batch_size(self.rows[0]))
         return few.spread(count) if len(set(map(_shapes, few.rows))) > count else few
 
+    def mixed(self) -> "Examples":
+        """In a random order, so that the first few stand for all."""
+        return self.having(
+            [self.rows[n] for n in np.random.default_rng(0).permutation(len(self.rows))]
+        )
+
     def idle_inputs(self, names: Sequence[str]) -> list[str]:
         """Those that hold one value throughout, as a stream's state does at its start."""
         columns = zip(names, zip(*self.rows, strict=True), strict=True)

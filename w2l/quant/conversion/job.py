@@ -27,6 +27,8 @@ from w2l.quant.layers.fake_quant import FakeQuant
 from w2l.quant.learning.control import note_fitted
 from w2l.quant.learning.matching import match
 from w2l.quant.lowering.file import FileRunner, Unexportable, plain_file
+from w2l.quant.lowering.wiring import Wiring, trace
+from w2l.quant.quality.calibration import NotFinite
 from w2l.quant.quality.fidelity import POOR_DB, Figure, Judge
 from w2l.quant.quality.improving import improve
 from w2l.readers.float_file import outputs_of, release, weight_count
@@ -46,6 +48,7 @@ class Result:
     outputs: Sequence[Any] = ()  # the file's, for the examples that were held back
     why: str = ""  # `auto` chose this scheme
     noisiest: Sequence[str] = ()  # under a static scheme, the tensors that an estimate puts first
+    wiring: Wiring | None = None  # of a Keras model, to spare another trace
 
 
 class Job:
@@ -76,10 +79,15 @@ class Job:
     def expected(self) -> list[Any]:
         """The float file's outputs for the examples that are held back."""
         assert self.held is not None
-        found = outputs_of(self.graph, self.held.rows)
-        for number, outputs in zip(self.held.numbers, found, strict=True):
+        return self._float_outputs(self.held)
+
+    def _float_outputs(self, examples: Examples) -> list[Any]:
+        found = outputs_of(self.graph, examples.rows)
+        for number, outputs in zip(examples.numbers, found, strict=True):
             if not all(np.isfinite(y).all() for y in outputs):
-                raise InputError(not_finite(number))
+                raise InputError(
+                    f"example {number} makes the float model give NaN or infinite values; leave it out"
+                )
         return found
 
     @property
@@ -110,7 +118,7 @@ class Job:
         if self.held is None:
             return result
         with progress.stage(f"Measuring the {recipe.scheme} file"):
-            expected, found = self.expected, outputs_of_file(result.model, self.held)
+            expected, found = self.expected, outputs_of_file(result.model, self.held, result.wiring)
         return replace(
             result, figure=Figure.of(expected, found, [*self.graph.outputs]), outputs=found
         )
@@ -156,20 +164,25 @@ class Job:
         del layers  # a second copy of all the weights
         fitting = self.fitting.in_graph(self.graph)
         with progress.stage(f"Calibrating {recipe.scheme}"):
-            noisiest = improve(model, fitting, kept, functools.partial(self._check_layers, fitting))
+            self._check_layers(wiring := trace(model, fitting.specs), fitting)
+            try:
+                noisiest = improve(model, fitting, kept, wiring)
+            except NotFinite:
+                self._float_outputs(fitting)
+                raise
         if steps:
             learning, judging = fitting.split()
             match(
                 model, learning, Judge(model, (judging or learning).few_batches(16)), steps, log_dir
             )
         note_fitted(model, fitting.rows)
-        return Result(recipe.scheme, model, noisiest=noisiest)
+        return Result(recipe.scheme, model, noisiest=noisiest, wiring=wiring)
 
-    def _check_layers(self, examples: Examples, run: Callable[[Any], Any]) -> None:
+    def _check_layers(self, wiring: Wiring, examples: Examples) -> None:
         """With their quantizers off, the layers must give what the float file gives."""
         rows = examples.rows[:1]
-        found = [[np.asarray(y)[0] for y in run(examples.batch(rows))]]
-        expected = outputs_of(self.graph, rows)
+        found = [[np.asarray(y)[0] for y in wiring.float_outputs(examples.batch(rows))]]
+        expected = self._float_outputs(examples.having(rows))
         for wanted, got in zip(expected[0], found[0], strict=True):
             gap = np.abs(wanted.ravel() - got.ravel()).max() if wanted.size == got.size else np.inf
             if gap > 0.01 * max(np.abs(wanted).max(), 1e-3):
@@ -191,23 +204,23 @@ class Job:
         return DynamicModel(recipe.scheme, replace(graph, ops=tuple(ops)), graph, self.forms)
 
 
-def not_finite(number: int) -> str:
-    return f"example {number} makes the float model give NaN or infinite values; leave it out"
-
-
 def _loss(result: Result) -> str:
     assert result.figure is not None
     if result.figure.drowned:
         return f"{result.scheme} loses {result.figure.drowned[0]}"
-    return f"{result.scheme} keeps only {result.figure.snr_db:.1f} dB"
+    return f"{result.scheme} keeps only {result.figure.safe_db:.1f} dB"
 
 
-def outputs_of_file(model: Quantized, examples: Examples) -> list[list[np.ndarray]]:
+def outputs_of_file(
+    model: Quantized, examples: Examples, wiring: Wiring | None = None
+) -> list[list[np.ndarray]]:
     """For each example. A study of widths that no file can hold is run in Keras."""
     if isinstance(model, DynamicModel):
         return list(map(model.runner, examples.rows))
     try:
-        runner: Callable[[Row], Any] = FileRunner(writer.pack(plain_file(model, examples)[0]))
+        runner: Callable[[Row], Any] = FileRunner(
+            writer.pack(plain_file(model, examples, wiring=wiring)[0])
+        )
     except Unexportable:
         return [
             [*map(np.asarray, tf.nest.flatten(model(examples.batch([x]))))] for x in examples.rows

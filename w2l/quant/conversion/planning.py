@@ -9,6 +9,7 @@ from typing import Any
 import keras
 import numpy as np
 
+from w2l.graph.front_end import before_logarithms
 from w2l.graph.recording import follows_length
 from w2l.graph.records import Graph, Op, Tensor, has_batch
 from w2l.graph.shortcuts import MOVES, SHUT
@@ -65,8 +66,10 @@ class _Planner:
     def __init__(self, graph: Graph) -> None:
         self.graph, self.data = graph, data_in(graph)
         self.made_by = {op.output: op for op in graph.ops}
+        self.unrounded = before_logarithms(graph)
         self.nodes = {
-            x: Node(None, for_keras(key), (), in_keras(x.shape)) for key, x in graph.inputs.items()
+            x: Node(None, for_keras(key), (), in_keras(x.shape), in_float=x in self.unrounded)
+            for key, x in graph.inputs.items()
         }
         self.statistics: set[Tensor] = set()  # a norm's, and what it makes of them
         self.masked: set[Tensor] = set()
@@ -91,7 +94,7 @@ class _Planner:
         layer = op.options.get("layer")
         self.nodes[op.output] = node.but(
             origin=(*op.origin.within, op.origin.name),
-            in_float=self._must_be_float(op),
+            in_float=self._must_be_float(op) or op.output in self.unrounded,
             placed=layer if isinstance(layer, FakeQuant) else None,
             shared="kernel" in op.options and self._is_shared(op),
         )

@@ -19,6 +19,7 @@ from w2l.quant.dynamic import report as dynamic
 from w2l.quant.dynamic.model import DynamicModel
 from w2l.quant.examples import Examples
 from w2l.quant.learning.control import observe, quantizers, unfitted
+from w2l.quant.lowering.wiring import Wiring
 from w2l.quant.quality.fidelity import Figure
 from w2l.quant.quality.report import Report, report
 from w2l.readers.float_file import outputs_of
@@ -81,7 +82,7 @@ def quantize(
         message = f"the scheme is {result.scheme}, since {result.why}"
         print(f"T{message[1:]}.") if verbose else warnings.warn(message, Notice, stacklevel=2)
     if job.held and result.figure and (verbose or result.figure.is_poor):
-        found = report_on(result.model, job.held, result.figure)
+        found = report_on(result.model, job.held, result.figure, result.wiring)
         if verbose:
             _print_fits(result, job.held)
             print(found)
@@ -115,10 +116,12 @@ def compare(
     return report_on(quantized, given, figure)
 
 
-def report_on(model: Quantized, examples: Examples, figure: Figure) -> Report:
+def report_on(
+    model: Quantized, examples: Examples, figure: Figure, wiring: Wiring | None = None
+) -> Report:
     if isinstance(model, DynamicModel):
         return dynamic.report(model, examples.spread(48).few_batches(4).rows, figure)
-    return report(model, examples, figure)
+    return report(model, examples, figure, wiring)
 
 
 def _print_fits(result: Result, examples: Examples) -> None:

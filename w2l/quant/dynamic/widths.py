@@ -1,6 +1,7 @@
 """How many bits each kernel gets under a dynamic scheme."""
 
 from w2l.errors import InputError
+from w2l.graph.front_end import before_logarithms
 from w2l.graph.kinds import PRODUCTS
 from w2l.graph.records import Graph, Op
 from w2l.quant.conversion.recipe import Recipe
@@ -24,11 +25,12 @@ def widths_for(graph: Graph, recipe: Recipe) -> Widths:
         raise InputError(f"no layer is named {name}; {did_you_mean(name, known)}")
     products, data = [op for op in graph.ops if op.kind in PRODUCTS], data_in(graph)
     on_data, widths = [op for op in products if op.output in data], {}
+    unrounded = before_logarithms(graph)
     for op in products:
         small = op.kind == "conv" and (
             op.options["kernel"].size < FEW or op.inputs[0].shape[-1] == 1
         )
-        if small or {*names_of(op)} & {*recipe.keep_float}:
+        if small or op.output in unrounded or {*names_of(op)} & {*recipe.keep_float}:
             continue
         narrow = op.kind == "dense" and op not in (on_data[:1] + on_data[-1:])
         chosen = [recipe.bits[name] for name in names_of(op) if name in recipe.bits]

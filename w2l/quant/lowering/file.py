@@ -13,6 +13,7 @@ from w2l.graph.records import Graph
 from w2l.graph.writer import to_flatbuffer
 from w2l.quant.examples import Examples
 from w2l.quant.lowering.walk import Lowered, lower_ends
+from w2l.quant.lowering.wiring import Wiring
 from w2l.readers.from_keras import ends
 from w2l.readers.source import Row
 from w2l.runtime.model.network import Runner
@@ -50,7 +51,9 @@ def build_flatbuffer(graph: Graph, scheme: str, micro: bool = False) -> Any:
     return to_flatbuffer(typed, scheme)
 
 
-def plain_file(model: keras.Model, examples: Examples, micro: bool = False) -> tuple[Any, Lowered]:
+def plain_file(
+    model: keras.Model, examples: Examples, micro: bool = False, wiring: Wiring | None = None
+) -> tuple[Any, Lowered]:
     """Its flatbuffer keeps the names and the shapes of the model's ends, for a batch of one."""
     first, (inputs, outputs) = examples.batch(examples.rows[:1]), ends.ends(model)
     if micro and len({tuple(x.shape for x in row) for row in examples.rows}) > 1:
@@ -63,7 +66,7 @@ def plain_file(model: keras.Model, examples: Examples, micro: bool = False) -> t
         {name: tuple(x.shape) for name, x in zip(names, tf.nest.flatten(each), strict=True)}
         for each in (first, specs)
     )
-    lowered = lower_ends(model, specs, shapes, output_names)
+    lowered = lower_ends(model, specs, shapes, output_names, wiring)
     check_exportable(lowered)
     graph = passes.with_end_shapes(
         lowered.graph, _in_file(free, inputs), _in_file(lowered.output_shapes, outputs)

@@ -46,16 +46,17 @@ def lower_ends(
     specs: Any,
     examples: Mapping[str, Sequence[int]],
     output_names: Sequence[str],
+    wiring: Wiring | None = None,
 ) -> Lowered:
     """For any number of inputs and outputs. `examples` has each input's name, and a shape."""
-    wiring = trace(model, specs)
+    wiring = wiring or trace(model, specs)
     if not any(isinstance(stage.layer, QuantLayer) for stage in wiring.stages):
         raise InputError("the model has no quantized layer; pass it through w2l.quant.quantize")
     if len(wiring.outputs) != len(output_names):
         raise InputError(f"the model has {len(wiring.outputs)} outputs; pass one with a single one")
     walk, grids, inputs = _Walk(), _grids_wanted(wiring), {}
     pairs = [
-        list(zip(stage.output.shape, example, strict=True))
+        list(zip((1, *stage.output.shape[1:]), example, strict=True))
         for stage, example in zip(wiring.inputs, examples.values(), strict=True)
     ]
     free = iter(Lengths([n for axes in pairs for size, n in axes if size is None]).axes)
@@ -71,7 +72,7 @@ def lower_ends(
     ends = dict(zip(output_names, wiring.outputs, strict=True))
     return Lowered(
         Graph(inputs, tuple(walk.ops), {name: walk.done[end][0] for name, end in ends.items()}),
-        {name: tuple(end.output.shape) for name, end in ends.items()},
+        {name: (1, *end.output.shape[1:]) for name, end in ends.items()},
         walk.checked,
         [*walk.quantizers.values()],
         tuple(dict.fromkeys(walk.float_ops)),

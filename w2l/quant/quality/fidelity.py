@@ -21,6 +21,9 @@ from w2l.quant.learning.control import use_mode
 POOR_DB = 20.0
 DROWNED_DB = 6.0  # of one channel: its error is half its signal
 LOUD = 4  # no example counts for more than so many typical ones
+# A few examples may hold none of the hard ones. As if so many more had each had a typical error and
+# no signal: most for a classifier, whose error lies in the few inputs that it is unsure of.
+SCATTER = {"probabilities": 24, "": 6, "frames": 2}
 FAINT = 1e-3  # a probability that stays under this is no answer
 
 
@@ -81,6 +84,7 @@ def snr_db(batches: Iterable[list[list[Energy]]]) -> float:
 class Figure:
     snr_db: float  # of the worst output
     examples: int  # that it was measured on
+    margin_db: float = 0.0  # by which a figure from so few examples may be too kind
     remarks: tuple[str, ...] = ()  # on how to read it
     drowned: tuple[str, ...] = ()  # channels that are lost, though the whole is not
 
@@ -99,11 +103,18 @@ class Figure:
                 remarks.append(f"{name} stays under {peak:.1g}; add examples that make it answer")
             elif not all(each.kind for each in column):
                 drowned += [f"channel {number} of {name}" for number in _drowned(column)]
-        return cls(snr_db([rows]), len(rows), tuple(remarks), tuple(drowned))
+        kinds = [x.kind and "probabilities" if x.rows == 1 else "frames" for x in rows[0]]
+        margin = 10 * np.log10(1 + max(SCATTER[kind] for kind in kinds) / len(rows))
+        return cls(snr_db([rows]), len(rows), float(margin), tuple(remarks), tuple(drowned))
+
+    @property
+    def safe_db(self) -> float:
+        """What to expect of fresh inputs at the least."""
+        return self.snr_db - self.margin_db
 
     @property
     def is_poor(self) -> bool:
-        return self.snr_db < POOR_DB or bool(self.drowned)
+        return self.safe_db < POOR_DB or bool(self.drowned)
 
 
 def _drowned(examples: Sequence[Energy]) -> Iterable[int]:

@@ -1,102 +1,98 @@
-"""Spend a tensor's codes where errors reach the model's output, and not where its values are large.
+"""How far an error in each value of a model reaches its output, from one backward pass.
 
-In wav2vec2's first layers, nearly all the harm is in a few channels of the quietest frames, which a
-layer norm later makes as loud as the others. Clipping those channels in loud frames costs little,
-and gives them far finer steps.
+A range should spend its codes where errors do harm, and not where values are large. In wav2vec2's
+first layers, nearly all the harm is in the quietest frames, which a norm later makes as loud as the
+others. Clipping the loud frames costs little, and gives those far finer steps.
 """
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import keras
 import numpy as np
 
+from w2l.quant.layers import tracing
 from w2l.quant.layers.fake_quant import FakeQuant
-from w2l.quant.quality.calibration import Survey, quantizer_of
-from w2l.quant.quality.channels import Group
+from w2l.quant.layers.weighted import WeightedLayer
 from w2l.quant.quality.slopes import slopes
 
-SIZES = 2 ** (-np.arange(32) / 2)  # of values, as shares of their channel's peak
-MOST_ROWS = 4000  # of one batch
-LEAST_SHARE = 0.02  # of all the harm, for a tensor to be changed
+SIZES = 2.0 ** -np.arange(16)  # of values, as shares of their channel's peak
+MOST_VALUES = 200_000  # of one tensor in one batch
+DOUBT = 0.01  # a slope tells only of these examples, so every value counts for this much more
+SURE = 5  # values of one size, from which on their own slopes count more than the tensor's mean
 
 
 class Harm:
     """For one tensor: the squared slopes, and the count, by channel, sign and size of value."""
 
-    def __init__(self, quantizer: FakeQuant, peaks: np.ndarray) -> None:
-        self.quantizer, self.peaks = quantizer, np.maximum(peaks, 1e-20)
+    def __init__(self, peaks: np.ndarray) -> None:
+        self.peaks = np.maximum(peaks, np.float32(1e-20))
         self._sums = np.zeros((2, len(peaks), 2, len(SIZES)))
 
     def add(self, values: np.ndarray, slope: np.ndarray) -> None:
-        channels = len(self.peaks)
-        step = values.size // channels // MOST_ROWS + 1
+        channels, step = len(self.peaks), values.size // MOST_VALUES | 1
         values, slope = (x.reshape(-1, channels)[::step] for x in (values, slope))
-        size = np.rint(-2 * np.log2(np.abs(values) / self.peaks + 1e-9)).clip(0, len(SIZES) - 1)
-        bins = ((2 * np.arange(channels) + (values > 0)) * len(SIZES) + size.astype(int)).ravel()
-        for sums, weights in zip(self._sums, (np.square(slope).ravel(), None), strict=True):
-            sums += np.bincount(bins, weights, sums.size).reshape(sums.shape)
+        size = (-np.frexp(values / self.peaks)[1]).clip(0, len(SIZES) - 1)
+        bins = ((2 * np.arange(channels) + (values > 0)) * len(SIZES) + size).ravel()
+        rounded = (values != 0).ravel() * float(step)  # zero is exact
+        for sums, weights in zip(
+            self._sums, (np.square(slope, dtype=float).ravel(), 1), strict=True
+        ):
+            sums += np.bincount(bins, weights * rounded, sums.size).reshape(sums.shape)
 
-    def _errors(self, low: Any, high: Any, values: np.ndarray, doubt: float) -> np.ndarray:
-        """For each channel. A slope tells only of small errors, and only of these examples, so
-        every value also counts for a share of the mean, `doubt`."""
-        harm, counts = self._sums
-        weights = harm + doubt * harm.sum() / max(counts.sum(), 1) * counts
-        step = (high - low) / (2**self.quantizer.bits - 1)
-        errors = np.minimum(step**2 / 12, values**2) + (values - values.clip(low, high)) ** 2
-        return (errors * weights).sum(axis=(-2, -1))
+    @property
+    def by_channel(self) -> np.ndarray:
+        return self._sums[0].sum(axis=(1, 2))
 
-    def _values(self, factor: Any) -> np.ndarray:
-        return (self.peaks / factor)[:, None, None] * np.outer([-1, 1], SIZES)
+    def divide(self, factor: np.ndarray) -> None:
+        """Follow a change of the channels' scales."""
+        self.peaks = self.peaks / factor
+        self._sums[0] *= np.square(factor, dtype=float)[:, None, None]
 
-    def at_present(self) -> float:
-        low, high = float(self.quantizer.grid.low), float(self.quantizer.grid.high)
-        return float(self._errors(low, high, self._values(1.0).clip(low, high), 0).sum())
-
-    def best_range(self, factor: Any, doubt: float) -> tuple[float, float]:
-        """Once each channel has been divided by its `factor`."""
-        values = self._values(factor)
-        ends = np.abs(values).max() * np.append(2 ** (-np.arange(48) / 4), 0)
-        low = min(-ends, key=lambda x: self._errors(x, ends[0], values, doubt).sum())
-        high = min(ends[:-1], key=lambda x: self._errors(low, x, values, doubt).sum())
-        return min(-ends, key=lambda x: self._errors(x, high, values, doubt).sum()), high
-
-    def best_factor(self, doubt: float) -> np.ndarray:
-        (low, high), values = self.best_range(1.0, doubt), self._values(1.0)
-        tried = 2 ** (np.arange(-10, 7) / 2)
-        errors = np.array([self._errors(low * x, high * x, values, doubt) for x in tried])
-        return tried[(errors * (1 + 0.01 * np.abs(np.log(tried)))[:, None]).argmin(axis=0)]
+    def weights(self, sizes: np.ndarray, positive: bool) -> np.ndarray:
+        """How much an error counts in values of these sizes, where 1 is the tensor's mean."""
+        (harm, counts), mean = (
+            self._sums[:, :, int(positive)],
+            self._sums[0].sum() / (self._sums[1].sum() + 1e-30),
+        )
+        if not mean > 0:
+            return np.ones_like(sizes)
+        octaves = np.rint(np.log2(0.7 * self.peaks[:, None] * SIZES)).astype(int).ravel()
+        harm, counts = (
+            np.bincount(octaves - octaves.min(), x.ravel()) for x in (harm / mean, counts)
+        )
+        seen = np.flatnonzero(counts)
+        if not len(seen):
+            return np.ones_like(sizes)
+        ratios = (harm[seen] + SURE) / (counts[seen] + SURE)
+        return DOUBT + np.interp(np.log2(sizes + 1e-38), seen + octaves.min(), ratios)
 
 
-class HarmSurvey:
-    def __init__(self, model: keras.Layer, survey: Survey, batches: Iterable[Any]) -> None:
-        self._harms = {
-            quantizer: Harm(quantizer, peaks)
-            for stage, peaks in survey.peaks.items()
-            if (quantizer := quantizer_of(stage)) and quantizer in survey.histograms
-        }
+class Harms:
+    """Of each quantized tensor. With it, the variance of each channel that a kernel reads."""
+
+    def __init__(
+        self, model: keras.Layer, peaks: Mapping[FakeQuant, np.ndarray], batches: Iterable[Any]
+    ) -> None:
+        self.of = {quantizer: Harm(each) for quantizer, each in peaks.items()}
+        moments: dict[WeightedLayer, Any] = defaultdict(float)
+
+        def wanted(call: tracing.Call) -> bool:
+            if isinstance(call.layer, WeightedLayer) and not call.layer.in_float:
+                x = call.inputs[0].numpy().reshape(-1, call.inputs[0].shape[-1])
+                x = x[:: x.size // MOST_VALUES | 1].astype(float)
+                moments[call.layer] += np.stack(
+                    [np.full(x.shape[1], len(x)), x.sum(0), (x * x).sum(0)]
+                )
+            return call.layer in self.of
+
         for seed, batch in enumerate(batches):
-            for call, slope in slopes(model, batch, lambda call: call.layer in self._harms, seed):
-                self._harms[call.layer].add(call.output.numpy(), slope)
-        # A few examples say too little of the others to be worth a change.
-        now = {quantizer: harm.at_present() for quantizer, harm in self._harms.items()}
-        least = LEAST_SHARE * sum(now.values())
-        self._harms = {each: harm for each, harm in self._harms.items() if now[each] > least}
-        self._factors: dict[Group, np.ndarray] = {}
+            for call, slope in slopes(model, batch, wanted, seed):
+                self.of[call.layer].add(call.output.numpy(), slope)
+        self.variances = {layer: b / n - (a / n) ** 2 for layer, (n, a, b) in moments.items()}
 
-    def undo(self) -> None:
-        while self._factors:
-            group, factor = self._factors.popitem()
-            group.divide(1 / factor)
-
-    def apply(self, groups: list[Group], doubt: float) -> None:
-        """Only channels whose scale is free are moved: those between a product and a float gain."""
-        self.undo()
-        moved: dict[Any, np.ndarray] = {}
-        for group in groups:
-            harm = self._harms.get(quantizer_of(group.tensors[0]))  # type: ignore[arg-type]
-            if harm and len(group.tensors) == 1 and group.is_free:
-                self._factors[group] = moved[harm] = harm.best_factor(doubt)
-                group.divide(moved[harm])
-        for quantizer, harm in self._harms.items():
-            quantizer.set_range(*harm.best_range(moved.get(harm, 1.0), doubt))
+    def noisiest(self) -> list[str]:
+        """By the rounding noise that reaches the output, on the grids that they now have."""
+        noise = {q.name: float(q.grid.scale) ** 2 * x.by_channel.sum() for q, x in self.of.items()}
+        return sorted(noise, key=lambda name: -noise[name])

@@ -1,103 +1,93 @@
-"""Calibrate a model, and try each way to lose less. One is kept only if it helps on examples that
-it did not see."""
+"""Calibrate a model: even out its channels, fit each range, and round each kernel with care."""
 
-import functools
-import logging
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import keras
+import tensorflow as tf
 
 from w2l.quant.examples import Examples
+from w2l.quant.layers import tracing
+from w2l.quant.layers.fake_quant import Mode
 from w2l.quant.layers.weighted import WeightedLayer
-from w2l.quant.lowering.wiring import Wiring, trace
-from w2l.quant.quality import channels, rounding
+from w2l.quant.learning.control import use_mode
+from w2l.quant.lowering.wiring import Stage, Wiring, trace
+from w2l.quant.quality import channels
 from w2l.quant.quality.balancing import balance
 from w2l.quant.quality.calibration import Survey, fit_weights
 from w2l.quant.quality.fidelity import Judge
-from w2l.quant.quality.harm import HarmSurvey
+from w2l.quant.quality.harm import Harms
 from w2l.quant.quality.in_turn import round_in_turn
-from w2l.quant.quality.rounding import Rounded
+from w2l.quant.quality.rounding import Moments
 
-CAUTIONS = {"by least error": 1.0, "that clip little": 8.0, "that clip nothing": 1e9}
-HOPELESS_DB = 3  # below it, what looks like a gain is chance, so the first choice stays
-DOUBTS = {"by least harm": 0.002, "by least harm, with care": 0.05}
-
-log = logging.getLogger(__name__)
+# A slope tells only of small errors. Where a model saturates, clipping does far less harm than that.
+CAUTIONS = 1.0, 0.15, 0.02
+CLEAR_GAIN_DB = 1.5  # that clipping more must bring, since it is the riskier choice
 
 
 def improve(
-    model: keras.Layer, examples: Examples, kept: Collection[str] = (), check: Any = None
-) -> Judge:
-    """`kept` names quantizers whose range is to stay. Returns the judge of held-out examples."""
-    wiring, (seen, unseen) = trace(model, examples.specs), examples.split()
-    unseen = unseen or seen
-    if check:
-        check(wiring.float_outputs)
-    judge = Judge(model, unseen.spread(128).few_batches(16), wiring.float_outputs)
-    sample = seen.spread(192).few_batches(48)
+    model: keras.Layer, examples: Examples, kept: Collection[str] = (), wiring: Wiring | None = None
+) -> list[str]:
+    """`kept` names quantizers whose range is to stay. Returns the tensors, the noisiest first."""
+    wiring = wiring or trace(model, examples.specs)
     layers = [stage.layer for stage in wiring.stages if isinstance(stage.layer, WeightedLayer)]
     layers = [layer for layer in dict.fromkeys(layers) if not layer.in_float]
-
-    def best(name: str, trials: dict[str, Callable[[], Any]]) -> None:
-        scores: dict[str, float] = {}
-        for choice, prepare in trials.items():
-            prepare()
-            scores[choice] = judge()
-            log.info("%s %s: %.1f dB.", name, choice, scores[choice])
-        if (chosen := max(scores, key=lambda each: max(scores[each], HOPELESS_DB))) != choice:
-            trials[chosen]()
-
-    survey, groups = Survey(wiring, sample, kept), channels.find_groups(wiring, kept)
-    if channels.centre(groups, survey):
-        survey = Survey(wiring, sample, kept)
-    short = seen.spread(256).few_batches(16).shortened()  # for backward passes
-
-    def as_they_were() -> None:
-        channels.undo(groups)
-        fit_weights(layers)
-        survey.set_ranges()
-
-    def balanced() -> None:
-        balance(model, groups, survey, short)
-        fit_weights(layers)
-        Survey(wiring, sample, kept).set_ranges()
-
-    if groups:
-        best("Channels", {"as they were": as_they_were, "balanced": balanced})
+    harms = even_out(model, wiring, channels.find_groups(wiring, kept), examples)
     fit_weights(layers)
-    survey = Survey(wiring, examples, kept)
-    survey.set_ranges()
-    harms = HarmSurvey(model, survey, short)
 
-    def by_error(caution: float) -> None:
-        harms.undo()
-        fit_weights(layers)
-        survey.set_ranges(caution)
+    moments = {layer: Moments(layer) for layer in layers}
 
-    def by_harm(doubt: float) -> None:
-        by_error(1.0)
-        harms.apply(groups, doubt)
-        fit_weights(layers)
+    def add_moments(tensors: dict[Stage, tf.Tensor]) -> None:
+        for stage in wiring.stages:
+            if stage.layer in moments and not moments[stage.layer].has_enough:
+                moments[stage.layer].add(tensors[stage.inputs[0]])
 
-    trials = {name: functools.partial(by_error, caution) for name, caution in CAUTIONS.items()}
-    best("Ranges", trials | {name: functools.partial(by_harm, x) for name, x in DOUBTS.items()})
-    best("Rounding", _roundings(wiring, layers, seen.spread(2048)))
-    return []
-
-
-def _roundings(
-    wiring: Wiring, layers: Sequence[WeightedLayer], examples: Examples
-) -> dict[str, Callable[[], None]]:
-    def use(weights: dict[WeightedLayer, Rounded]) -> None:
-        for layer, rounded in weights.items():
-            rounded.give_to(layer)
-
-    moments = rounding.measure(wiring, layers, examples)
-    nearest = {layer: Rounded.of(layer) for layer in layers}
-    shifted = {m.layer: nearest[m.layer]._replace(bias=m.rounded(False).bias) for m in moments}
-    compensated = {each.layer: each.rounded(True) for each in moments}
-    ways = {"to the nearest": nearest, "with bias correction": shifted, "by GPTQ": compensated}
+    survey = Survey(wiring, examples.mixed(), kept, add_moments)
+    survey.set_ranges(harms, _best_caution(model, survey, harms, examples))
+    rounded = {layer: each.rounded(compensate=True) for layer, each in moments.items()}
     if narrow := [layer for layer in layers if layer.weight_quant.bits < 8]:
-        ways["layer by layer"] = compensated | round_in_turn(wiring, narrow, examples)
-    return {name: functools.partial(use, weights) for name, weights in ways.items()}
+        rounded |= round_in_turn(wiring, narrow, examples.spread(2048))
+    for layer, weights in rounded.items():
+        weights.give_to(layer)
+    return harms.noisiest()
+
+
+def even_out(
+    model: keras.Layer, wiring: Wiring, groups: list[channels.Group], examples: Examples
+) -> Harms:
+    """On half of the examples. Scales fit those that chose them, so the ranges must see others too."""
+    sample = examples.having(examples.rows[::2]).spread(96).few_batches(24)
+    survey = Survey(wiring, sample, only_peaks=True)
+    if channels.centre(groups, survey):
+        survey = Survey(wiring, sample, only_peaks=True)
+    harms = Harms(model, survey.peaks_by_quantizer, sample.spread(48).few_batches(3).shortened())
+    if groups:
+        balance(groups, survey, harms)
+    return harms
+
+
+def _best_caution(model: keras.Layer, survey: Survey, harms: Harms, examples: Examples) -> float:
+    """By the output, with only the activations rounded, which is quick."""
+    some = examples.having(examples.rows[1::2] or examples.rows).spread(24).few_batches(2)
+    judge = Judge(model, some.shortened(), survey.wiring.float_outputs)
+
+    def rounded(call: tracing.Call) -> Any:
+        if call.layer not in grids:
+            return None
+        grid = grids[call.layer]
+        return grid.clamp(tf.round(call.output / grid.scale)) * grid.scale
+
+    scores: list[float] = []
+    for caution in CAUTIONS:
+        survey.set_ranges(harms, caution)
+        grids = {quantizer: quantizer.grid for quantizer in survey.histograms}
+        with use_mode(model, Mode.FLOAT), tracing.watching(rounded):
+            scores.append(judge.score(model))
+        if scores[-1] < max(scores[:-1], default=-1e9) + 0.5:
+            break
+    return _chosen(scores)
+
+
+def _chosen(scores: Sequence[float]) -> float:
+    best = max(range(len(scores)), key=scores.__getitem__)
+    return CAUTIONS[best if scores[best] > scores[0] + CLEAR_GAIN_DB else 0]

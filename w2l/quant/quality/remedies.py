@@ -15,11 +15,11 @@ from w2l.quant.layers.fake_quant import FakeQuant, Mode
 from w2l.quant.layers.rescaling import QuantRescaling
 from w2l.quant.layers.weighted import WeightedLayer
 from w2l.quant.learning.control import find_layers, quantizers, switched_off, use_mode
-from w2l.quant.lowering.wiring import Stage, trace
+from w2l.quant.lowering.wiring import Stage, Wiring, trace
 from w2l.quant.quality import channels
-from w2l.quant.quality.balancing import balance
 from w2l.quant.quality.calibration import Survey, fit_weights, quantizer_of
 from w2l.quant.quality.fidelity import Judge
+from w2l.quant.quality.improving import even_out
 from w2l.quant.quality.in_turn import round_in_turn
 
 CLIPPING_DB = 4  # clipping alone leaves at most so much more than all the rounding does
@@ -28,8 +28,12 @@ CLIPPING_DB = 4  # clipping alone leaves at most so much more than all the round
 class Remedies:
     """Each trial leaves the model as it was."""
 
-    def __init__(self, judge: Judge, examples: Examples) -> None:
-        self.judge, self.examples, self.wiring = judge, examples, trace(judge.model, examples.specs)
+    def __init__(self, judge: Judge, examples: Examples, wiring: Wiring | None) -> None:
+        self.judge, self.examples, self.wiring = (
+            judge,
+            examples,
+            wiring or trace(judge.model, examples.specs),
+        )
         self._as_it_is = self._without()
 
     def gains(self, quantizer: FakeQuant) -> dict[str, float]:
@@ -105,10 +109,9 @@ class Remedies:
         with _widened(model, wide):
             for each in layers:
                 each.correct(each.original("kernel"), each.original("bias"))
-            if groups:
-                balance(model, groups, Survey(self.wiring, self.examples), self.examples)
+            harms = even_out(model, self.wiring, groups, self.examples)
             fit_weights(layers)
-            Survey(self.wiring, self.examples).set_ranges()
+            Survey(self.wiring, self.examples).set_ranges(harms)
             for each, rounded in round_in_turn(self.wiring, layers, self.examples).items():
                 rounded.give_to(each)
             score = self._without()

@@ -12,6 +12,7 @@ import tensorflow as tf
 from w2l.quant.examples import Examples
 from w2l.quant.layers.fake_quant import FakeQuant
 from w2l.quant.learning.control import quantizers, switched_off
+from w2l.quant.lowering.wiring import Wiring
 from w2l.quant.quality.fidelity import Figure, Judge
 from w2l.quant.quality.remedies import Remedies
 from w2l.quant.quality.slopes import slopes
@@ -74,7 +75,9 @@ class Report:
             )
         remedies = [f"to gain {each.gain_db:.0f} dB, {each.action}" for each in self.advice[:2]]
         remedies = remedies or ["try a scheme that rounds less"]
-        parts = [f"the quantized model keeps only {self.snr_db:.1f} dB of the float model's output"]
+        parts = [
+            f"the quantized model keeps only {self.figure.safe_db:.1f} dB of the float model's output"
+        ]
         parts += [f"{each.name} hurts most: {'; '.join(remedies)}" for each in self.worst[:1]]
         return ". ".join([parts[0], *self.figure.remarks, *parts[1:]]) + "."
 
@@ -84,8 +87,10 @@ def best_first(advice: Iterable[Advice]) -> tuple[Advice, ...]:
     return tuple(sorted(worth_it, key=lambda each: -each.gain_db))
 
 
-def report(model: keras.Layer, examples: Examples, figure: Figure) -> Report:
-    few = examples.spread(48).few_batches(4).shortened()  # each trial runs them, with no trace
+def report(
+    model: keras.Layer, examples: Examples, figure: Figure, wiring: Wiring | None = None
+) -> Report:
+    few = examples.spread(48).few_batches(2).shortened()  # each trial runs them, with no trace
     judge = Judge(model, few)
     every = quantizers(model)
 
@@ -95,7 +100,7 @@ def report(model: keras.Layer, examples: Examples, figure: Figure) -> Report:
 
     suspects = suspects_in(model, judge.batches[0])
     worst = sorted(map(alone, suspects), key=lambda culprit: culprit.snr_db)
-    remedies, by_name = Remedies(judge, few), {each.name: each for each in suspects}
+    remedies, by_name = Remedies(judge, few, wiring), {each.name: each for each in suspects}
     advice = remedies.for_clipping()
     for culprit in worst[:3]:
         advice |= remedies.gains(by_name[culprit.name])

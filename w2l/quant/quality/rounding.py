@@ -5,7 +5,6 @@ has been rounded, those of the other inputs can take over most of what it lost. 
 correction: inputs have a mean, so rounded weights shift each output by a constant that is known.
 """
 
-from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,10 +12,10 @@ import scipy.linalg
 import tensorflow as tf
 
 from w2l.quant.layers.weighted import WeightedLayer
-from w2l.quant.lowering.wiring import Stage, Wiring
 
 DAMPING = 0.01  # of the mean variance, for inputs that the examples hardly move
 MOST_ROWS = 4096  # of one batch
+ENOUGH_ROWS = 100  # for each input of a sum
 MOST_PRODUCTS = 2**24 + 2**14  # in a layer's covariance; a wider layer gets only its bias corrected
 BLOCK = 128
 WIDER = (1.0, 1.12, 1.25)  # steps to try: compensation spreads the weights, and needs room
@@ -56,6 +55,12 @@ class Moments:
         self._lack_sums: Any = 0.0
         self._lack_products: Any = 0.0
         self._shift: Any = None  # a first guess at the mean, so that float32 keeps the variance
+
+    @property
+    def has_enough(self) -> bool:
+        return bool(self.count) and self.count > max(
+            ENOUGH_ROWS * self.sums.shape[1], 2 * MOST_ROWS
+        )
 
     def add(self, x: tf.Tensor, lack: tf.Tensor | None = None) -> None:
         """`lack` is what the layer's sums for `x` are short of, and are to make up."""
@@ -126,21 +131,6 @@ class Moments:
         return before._replace(kernel=self._as_matrix(kernel), bias=bias)
 
 
-def measure(
-    wiring: Wiring, layers: Sequence[WeightedLayer], batches: Iterable[Any]
-) -> list[Moments]:
-    moments = {layer: Moments(layer) for layer in layers}
-
-    def note(tensors: dict[Stage, tf.Tensor]) -> None:
-        for stage in wiring.stages:
-            if stage.layer in moments:
-                moments[stage.layer].add(tensors[stage.inputs[0]])
-
-    for batch in batches:
-        note(wiring.run(batch))
-    return list(moments.values())
-
-
 def _searched(
     kernel: np.ndarray, covariance: np.ndarray, scale: np.ndarray, limits: Limits, free: bool
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -173,7 +163,8 @@ def _compensated(steps: np.ndarray, covariance: np.ndarray, limits: Limits) -> n
     order = np.argsort(-variances.sum(axis=0))  # the strongest first, while others can still help
     backwards = covariance[:, order[::-1]][:, :, order[::-1]]
     roots = np.linalg.cholesky(backwards)[:, ::-1, ::-1]
-    shares = np.stack([scipy.linalg.lapack.dtrtri(root)[0].T for root in roots])
+    many = len(roots) > 1  # small ones, as of a depthwise kernel
+    shares = (np.linalg.inv(roots) if many else scipy.linalg.lapack.dtrtri(roots[0])[0][None]).mT
     shares = (shares / shares.diagonal(axis1=1, axis2=2)[:, None]).astype(np.float32)
     steps = steps[:, order].astype(np.float32)
     for start in range(0, size, BLOCK):
