@@ -68,7 +68,7 @@ def measured(process: subprocess.Popen[bytes]) -> Any:
     return usage
 
 
-def peak_megabytes(process: subprocess.Popen[bytes]) -> float:
+def peak_megabytes(process: Any) -> float:
     """Of one that is still running. Its rusage would count the memory of its parent too."""
     status = Path(f"/proc/{process.pid}/status").read_text()
     return int(status.split("VmHWM:")[1].split()[0]) * 1024 / 1e6

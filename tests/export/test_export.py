@@ -107,7 +107,7 @@ def test_one_file_takes_any_length_growing_and_shrinking(exported, name):
 def test_reference_kernels_stay_within_one_step_for_each_layer(exported, request, name):
     model = w2l.load_model(request.getfixturevalue(f"{name}_run"))
     lowered, file = lower(model, (1, None, 40), (1, 3, 40)), flatbuffer_of(exported(name))
-    steps = parity.layer_differences(file, model, lowered, FEATURES[None, :300], "reference")
+    steps = parity.Pieces(file, lowered).differences(model, FEATURES[None, :300], "reference")
     assert len(steps) >= 6 and max(steps.values()) <= 1
 
 
@@ -118,7 +118,7 @@ def test_a_dead_channel_with_a_large_bias_does_not_wrap_around(int8_run):
     conv.bias.assign(np.where(np.arange(24) > 0, conv.bias.numpy(), 5.0))
     calibrate(model, FEATURES[None])
     blueprint = RunFolder(int8_run).read_setup()[1].blueprint
-    file, _ = make_file(model, blueprint.alphabet, blueprint.front_end, WHOLE)
+    file, _ = make_file(model, blueprint.spelling, blueprint.front_end, WHOLE)
     for kernels in KERNELS:
         network = Network(file, kernels=kernels)
         logits = network.dequantize(network.session().feed(network.quantize(FEATURES)))
@@ -129,7 +129,7 @@ def test_a_range_that_has_collapsed_still_gives_an_exact_file(u8_run):
     model = w2l.load_model(u8_run)
     model.blocks[1].conv.output_quant.set_range(0.0, 0.0)
     blueprint = RunFolder(u8_run).read_setup()[1].blueprint
-    file, _ = make_file(model, blueprint.alphabet, blueprint.front_end, WHOLE)
+    file, _ = make_file(model, blueprint.spelling, blueprint.front_end, WHOLE)
     trained = model(FEATURES[None])[0]
     assert np.array_equal(Recognizer(file).logits(FEATURES), trained) and np.std(trained) > 0.1
 

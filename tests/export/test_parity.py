@@ -25,8 +25,8 @@ def written():
 
 def conclude(model, file, lowered, output_off_by=0):
     comparison, trained = parity.Comparison(pack(file), model, lowered), model(X[:1])
-    codes = parity.to_codes(trained, model.layers[-1].output_quant.tensor())
-    comparison.add(X[:1], trained, codes + output_off_by)
+    codes = parity.stored(trained, file.subgraphs[0].tensors[file.subgraphs[0].outputs[0]])
+    comparison.add(X[:1], trained, codes.astype(int) + output_off_by)
     return comparison.conclude()
 
 

@@ -32,6 +32,12 @@ def decibels(expected, found):
     return 10 * np.log10(np.square(expected).sum() / (np.square(found - expected).sum() + 1e-30))
 
 
+def kept(expected, found):
+    """The same without the mean of each channel, as w2l reports it."""
+    mean = np.mean(np.reshape(expected, (-1, np.shape(expected)[-1])), axis=0)
+    return decibels(np.asarray(expected) - mean, np.asarray(found) - mean)
+
+
 def file_decibels(model, content, rows):
     """Of the worst output, against the float model. `rows` is a batch."""
     found = [
@@ -49,6 +55,6 @@ def noise(*shape, seed=0):
     return np.random.default_rng(seed).normal(size=shape).astype(np.float32)
 
 
-def through_a_file(model, examples, unseen, *scheme, **options):
-    file = export_model(quantize(model, examples, *scheme, **options), examples[:2])
+def through_a_file(model, examples, unseen, scheme="u8", **options):
+    file = export_model(quantize(model, examples, scheme, **options), examples[:2])
     return file, file_decibels(model, file.content, unseen)

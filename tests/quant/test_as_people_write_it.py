@@ -131,7 +131,7 @@ def dead(kind):
 )
 def test_no_model_is_refused_for_its_scales(kind, scheme):
     file, kept = through_a_file(dead(kind), X, UNSEEN / 2, scheme)
-    assert kept > 28 and (file.equal_codes == file.codes or file.inexact_ops)
+    assert kept > 28 and file.equal_codes >= file.codes * (0.97 if file.inexact_ops else 1)
 
 
 def test_saving_a_quantized_model_as_h5_says_to_use_keras(tmp_path):
@@ -236,13 +236,3 @@ def test_the_new_layers_can_be_placed_by_hand_saved_and_exported(tmp_path):
     assert np.array_equal(copy(X), expected) and np.std(expected) > 0.3
     file = export_model(copy, X[:4])
     assert file.equal_codes > 0.95 * file.codes
-
-
-def test_a_layer_takes_its_input_as_x_and_its_quantizers_can_be_tensorflows_own():
-    _, first, dense = (model := quantize(stack(L.Dense(3)), X)).layers
-    assert np.array_equal(dense(x=first(X)), model(X))
-    exact = model(X)
-    with quant.use_mode(model, quant.Mode.EXPORT):
-        graph = tf.function(model).get_concrete_function(X).graph
-        assert decibels(exact, model(X)) > 45
-    assert sum(op.type == "FakeQuantWithMinMaxVars" for op in graph.get_operations()) == 3

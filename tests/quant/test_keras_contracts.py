@@ -13,6 +13,7 @@ import tensorflow as tf
 from w2l import quant
 from w2l.errors import InputError
 from w2l.export import export_model
+from w2l.graph.ops import Window
 from w2l.quant import FakeQuant, Mode, QuantAdd, QuantConv1D, QuantDense, RangeOptimizer, calibrate
 from w2l.quant.layers import WeightedLayer
 
@@ -258,6 +259,9 @@ def test_a_weighted_layer_of_ones_own_exports_by_its_products():
 
         def products(self, x, kernel):
             return tf.nn.conv2d(x, tf.reshape(kernel, [3, 2, -1, 5]), 2, "SAME")
+
+        def geometry(self, channels):
+            return Window((3, 2), (2, 2), "SAME"), False
 
         def compute_output_shape(self, shape):
             return (shape[0], 6, 2, 5)

@@ -127,6 +127,7 @@ def test_a_bad_file_gets_one_line(tmp_path):
         (apart.replace(b"w.data", b"../dat"), "outside its folder"),
         (apart.replace(b"w.data", b"x.data"), "x.data, which is missing"),
         (model.SerializeToString(), "the limit is 2 GB"),
+        (b"\x1c\0\0\0TFL3", "a TFLite file"),
     ]:
         (folder / "m.onnx").write_bytes(content)
         with pytest.raises(InputError, match=cause) as found:

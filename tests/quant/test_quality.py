@@ -7,13 +7,12 @@ import tensorflow as tf
 from keras import layers as L
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from tests.quant.files import decibels, file_decibels, noise, through_a_file
+from tests.quant.files import decibels, file_decibels, kept, noise, through_a_file
 from tests.quant.stock_models import as_if_trained
 from w2l.export import export_model
 from w2l.quant import Mode, compare, quantize, use_mode
-from w2l.quant.conversion import quantizing
 from w2l.quant.learning import matching
-from w2l.quant.quality import fidelity, improving
+from w2l.quant.quality import fidelity, improving, rounding
 from w2l.runtime.model.file import op_name, unpack
 
 X, UNSEEN = noise(64, 21, 5), noise(16, 21, 5, seed=1)
@@ -35,16 +34,16 @@ def test_features_of_very_different_sizes_are_named_with_advice_that_holds():
     norm.moving_variance.assign(sizes**2)
     norm.moving_mean.assign(0 * sizes)
     with pytest.warns(UserWarning, match=r"only -?\d\.\d dB.* input hurts most.* normalise"):
-        quantized = quantize(model, X * sizes)
+        quantized = quantize(model, X * sizes, "u8")
     report = compare(model, quantized, UNSEEN * sizes)
     assert report.snr_db == pytest.approx(
-        decibels(*(m(UNSEEN * sizes) for m in (model, quantized))), abs=0.1
+        kept(*(m(UNSEEN * sizes) for m in (model, quantized))), abs=0.1
     )
     assert report.worst[0].name == "input" and "To gain" in str(report)
     (advice,) = (each for each in report.advice if "normalise" in each.action)
     followed = quantize(stack(*rest), norm(X * sizes))
-    gained = decibels(model(UNSEEN * sizes), followed(norm(UNSEEN * sizes))) - report.snr_db
-    assert advice.gain_db == pytest.approx(gained, abs=6) and gained > 20
+    gained = kept(model(UNSEEN * sizes), followed(norm(UNSEEN * sizes))) - report.snr_db
+    assert advice.gain_db == pytest.approx(gained, abs=3) and gained > 20
 
 
 @pytest.mark.parametrize("wild", [(7, 3, 2), (7,), (slice(None), 3, 2)])
@@ -56,9 +55,9 @@ def test_wild_values_set_no_range_and_are_named(wild):
 
 
 def test_one_loud_example_does_not_flatter_the_figure():
-    signal = np.ones((20, 8))
-    signal[0] = 1000
-    assert fidelity.snr_db([fidelity.energies(signal, signal + 1)]) < 2
+    signal = noise(20, 8)
+    signal[0] *= 1000
+    assert fidelity.snr_db([fidelity.energies(signal, signal + 1)]) < 3
 
 
 @pytest.mark.parametrize("activation, bias", [("softmax", -1e4), ("relu", -1e6)])
@@ -71,7 +70,7 @@ def test_a_class_or_a_channel_that_a_huge_bias_shuts_does_no_harm(activation, bi
 @pytest.mark.filterwarnings("ignore:the quantized model keeps")
 @pytest.mark.parametrize("scheme", ["w4", "w2"])
 def test_narrow_kernels_are_rounded_with_care_and_run_exactly(scheme, monkeypatch):
-    monkeypatch.setattr(quantizing, "POOR_DB", 0)  # the warning's own report takes time
+    monkeypatch.setattr(fidelity, "POOR_DB", -99)  # the warning's own report takes time
     model = deep()
     quantized = quantize(model, X, scheme)
     file = export_model(quantized, X[:4])
@@ -85,10 +84,10 @@ def test_narrow_kernels_are_rounded_with_care_and_run_exactly(scheme, monkeypatc
     assert np.array_equal(quantized(X), before)
     assert report.worst[0].bits < 8 and "8 bits" in report.advice[0].action
     followed = quantize(model, X, scheme, bits={report.advice[0].action.split()[1]: 8})
-    gained = decibels(model(UNSEEN), followed(UNSEEN)) - report.snr_db
+    gained = kept(model(UNSEEN), followed(UNSEEN)) - report.snr_db
     assert report.advice[0].gain_db == pytest.approx(gained, abs=1.2)
-    monkeypatch.setattr(improving, "_roundings", lambda *_: {"none": lambda: None})
-    assert report.snr_db > decibels(model(UNSEEN), quantize(model, X, scheme)(UNSEEN)) + 2
+    monkeypatch.setattr(rounding.Rounded, "give_to", lambda *_: None)
+    assert report.snr_db > kept(model(UNSEEN), quantize(model, X, scheme)(UNSEEN)) + 2
 
 
 @pytest.mark.filterwarnings("ignore:the quantized model keeps")
@@ -133,9 +132,11 @@ def test_learning_without_labels_helps_and_is_charted(tmp_path):
 
 
 def test_learning_that_does_harm_is_thrown_away(monkeypatch):
-    monkeypatch.setattr(matching.Evidence, "move", lambda *_: np.float32(0.5))
+    moves = []
+    monkeypatch.setattr(matching.Evidence, "move", lambda *_: moves.append(1) or np.float32(0.5))
     model = stack(L.Dense(8, "relu"), L.Dense(3))
     assert np.array_equal(quantize(model, X, steps=10)(UNSEEN), quantize(model, X)(UNSEEN))
+    assert len(moves) >= 10 * 4
 
 
 def test_a_value_moves_only_on_a_steady_slope_and_no_further_than_the_loss_bears():

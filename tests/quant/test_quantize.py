@@ -10,7 +10,9 @@ from w2l.errors import InputError
 from w2l.export import export_model, keras_model, parity
 from w2l.export.flatbuffer import tensor_index
 from w2l.quant import FakeQuant, RangeOptimizer, quantize, quantizers
+from w2l.quant.conversion import planning
 from w2l.quant.quality import channels
+from w2l.readers.from_keras import operations
 from w2l.runtime.model.network import Runner
 from w2l.targets import micro
 from w2l.targets.remote import RemoteInterpreter
@@ -63,7 +65,7 @@ def test_channels_that_differ_a_hundredfold_are_evened_out(monkeypatch):
     assert error(model, quantize(model, X)) < 0.03
     assert all(map(np.array_equal, before, model.get_weights()))
     monkeypatch.setattr(channels, "find_groups", lambda *_: [])
-    assert error(model, quantize(model, X)) > 0.1
+    assert error(model, quantize(model, X, "u8")) > 0.1
 
 
 def test_a_dead_channel_with_a_bias_does_not_blow_up_its_tensor():
@@ -104,20 +106,23 @@ def test_settings_placed_quantizers_regularizers_and_freezing_carry_over(capsys)
 def test_every_layer_that_cannot_be_taken_is_named_at_once():
     model = small(
         L.LSTM(3, return_sequences=True, name="a"),
-        L.Dense(3, "mish", name="b"),
-        L.Lambda(lambda x: tf.sin(x), name="c"),
+        L.Lambda(tf.atan, name="b"),
+        L.Lambda(lambda x: tf.sort(x), name="c"),
     )
-    with pytest.raises(InputError, match=r"a \(LSTM: recurrent.*, b \(.*, c \(Lambda: it calls tf"):
+    with pytest.raises(InputError, match=r"a \(LSTM: recurrent.*, b_atan \(Atan\), c_\w+ \(TopK"):
         quantize(model, X)
 
 
-def test_a_rebuilt_model_that_differs_is_refused(monkeypatch):
-    monkeypatch.setattr(
-        "w2l.quant.conversion.from_keras.layers.fold_batch_norm",
-        lambda kernel, bias, _: (kernel, bias),
-    )
-    with pytest.raises(InputError, match="differs from"):
-        quantize(small(L.BatchNormalization()), X)
+def test_a_reader_that_errs_is_caught_at_its_op(monkeypatch):
+    monkeypatch.setitem(operations.TRANSLATIONS, "Tanh", lambda draft, x: draft.op("sin", x))
+    with pytest.raises(InputError, match=r"differs from the model, first at middle \(Tanh\)"):
+        quantize(small(L.Activation("tanh", name="middle")), X)
+
+
+def test_layers_that_differ_from_the_graph_are_refused(monkeypatch):
+    monkeypatch.setitem(planning.PLAIN, "tanh", planning.PLAIN["sigmoid"])
+    with pytest.raises(InputError, match="with its quantizers off, the new model differs"):
+        quantize(small(L.Activation("tanh")), X, "u8")
 
 
 @pytest.mark.slow

@@ -5,6 +5,7 @@ from tests.quant.files import file_decibels, noise, run_file
 from tests.quant.stock_models import random_model
 from w2l.export import export_model
 from w2l.quant import Mode, quantize, use_mode
+from w2l.runtime.model.network import Runner
 
 
 @pytest.mark.parametrize(
@@ -20,6 +21,8 @@ def test_a_random_graph_matches_keras_in_float_and_litert_in_codes(seed):
         assert np.abs(quantized(example[None]) - expected).max() < 0.2 * np.abs(expected).max()
     file = export_model(quantized, examples)
     unseen = noise(1, *examples[0].shape, seed=seed)
-    apart = np.abs(run_file(file.content, unseen[0])[0] - quantized(unseen)).max()
-    assert apart < np.abs(expected).max() * (0.1 if file.inexact_ops else 1e-5)
+    found, trained = run_file(file.content, unseen[0])[0], quantized(unseen).numpy()
+    # An op that may be a code off moves the output by a few of its own, at most.
+    step = Runner(file.content).outputs[0]["quantization"][0]
+    assert np.abs(found - trained).max() <= step * (3.01 if file.inexact_ops else 1e-3)
     assert file_decibels(model, file.content, examples[0][None]) > 18

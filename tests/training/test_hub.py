@@ -8,12 +8,12 @@ import sys
 import jiwer
 import numpy as np
 import pytest
-from w2l.training.hub import HubFolder
 
 from tests.quant.files import decibels
 from tests.support import DIGITS, ROOT, assert_one_error_line, export
 from w2l.assets import asset
 from w2l.errors import InputError
+from w2l.model.hub import HubFolder
 from w2l.runtime import Recognizer, read_audio
 from w2l.runtime.alphabet import Alphabet
 from w2l.runtime.decoding.greedy import greedy_text
@@ -42,8 +42,9 @@ def test_it_converts_with_no_transcripts_and_runs_without_tensorflow(cli, tmp_pa
     for path in sorted(asset("data/test").iterdir())[:10]:
         shutil.copy(path, tmp_path / "audio")
     data = "data=custom", f"data.train={tmp_path / 'audio'}"
-    assert cli("train", f"init_from={model}", "quant=w8a8", *data, f"run_dir={run}")[0] == 0
-    assert export(run).model_labelled
+    assert cli("train", f"init_from={model}", *data, f"run_dir={run}")[0] == 0
+    report = export(run)
+    assert report.model_labelled and report.scheme == "w8a8"
 
     samples = read_audio(DIGITS)[0][: 45 * 320]
     normalised = (samples - samples.mean()) / samples.std()
@@ -51,11 +52,10 @@ def test_it_converts_with_no_transcripts_and_runs_without_tensorflow(cli, tmp_pa
     expected = session.run(None, {"input_values": normalised[None]})[0][0]
     found = recognizer.logits(recognizer.features(samples, 16000))
     assert recognizer.alphabet.characters == " enot'"
-    # A random model with eight channels is touchy about rounding, so the float file is the proof.
     in_float = Recognizer(export(run, "export=float").file)
-    expected = expected[:, [2, 4, 6, 5, 3, 7, 0]]
+    expected = np.c_[expected[:, [2, 4, 6, 5, 3, 7]], expected[:, :2].max(axis=1)]
     assert decibels(expected, in_float.logits(in_float.features(samples, 16000))) > 50
-    assert decibels(expected, found) > 8
+    assert decibels(expected, found) > 15
 
     code = "import sys, w2l.cli.main as m; m.main(sys.argv[1:]); print(*sys.modules)"
     command = [sys.executable, "-c", code, "transcribe", run, DIGITS, "--json"]

@@ -122,7 +122,8 @@ def test_any_changed_byte_of_a_zip_directory_is_harmless_or_falls_back(run, capl
         newest.write_bytes(content[:place] + bytes([content[place] ^ 0x41]) + content[place + 1 :])
         found = folder.latest_checkpoint()
         steps.add(found.step)
-        assert found.step == 15 or found.variables.keys() == whole.keys()
+        if found.step == 20:
+            np.testing.assert_equal(found.variables, whole)
     assert steps == {15, 20}
 
 

@@ -1,3 +1,5 @@
+import shutil
+
 import numpy as np
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -16,6 +18,7 @@ from tests.support import (
     write_manifest,
     write_noise,
 )
+from w2l.assets import asset
 from w2l.quant.charts.board import Board
 from w2l.runs.folder import RunFolder, read_float_model
 from w2l.runtime import Recognizer
@@ -135,14 +138,18 @@ def test_the_other_rules_train(tmp_path, rule, moves):
 
 @pytest.mark.slow
 def test_sensitivity_puts_the_one_narrow_quantizer_first(cli, tmp_path):
+    """The float model labels the clips, so that rounding can only raise their loss."""
     options = ["+quant.bits={block04.output:2}", "train.float_steps=0", "train.quant_steps=1"]
-    run = train(tmp_path / "run", "init_from=an4", "data.max_clips=4", *options, base=QUICK)
+    (clips := tmp_path / "clips").mkdir()
+    for path in sorted(asset("data/test").iterdir())[::5]:
+        shutil.copy(path, clips)
+    options += ["data=custom", f"data.train={clips}", "+data.transcripts=optional"]
+    run = train(tmp_path / "run", "init_from=an4", "data.dev_share=0.4", *options, base=QUICK)
     status, out, _ = cli("sensitivity", run)
     _, table, _, tensors, *_ = out.split("\n\n")
     assert status == 0 and tensors.splitlines()[1].startswith("block04.output")
-    # On clips unlike the model's own, rounding may lower the loss as well as raise it.
     rows = [row.split("|") for row in table.splitlines()[2:]]
     losses = {row[1].strip(): float(row[3]) for row in rows}
     assert list(losses.values()) == sorted(losses.values(), reverse=True)
-    assert losses["block04.output"] != 0
+    assert next(iter(losses)) == "block04.output" and losses["block04.output"] > 0
     assert "'+quant.bits={block04.output:8}'" in out

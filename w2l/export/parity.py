@@ -113,7 +113,7 @@ class Comparison:
         """Raises Mismatch for the first layer that is further from training than it may be."""
         (max_steps, worst), lowered = self._worst, self._lowered
         allowed, reason = allowed_steps(lowered.scheme)
-        pieces = _Pieces(self.file, lowered)
+        pieces = Pieces(self.file, lowered)
         on_worst = layers = pieces.differences(self._model, worst)
         if worst is not self._first:
             others = pieces.differences(self._model, self._first)
@@ -179,7 +179,7 @@ def compare_grids(file: Any, quantizers: Sequence[FakeQuant], capped: Collection
                 )
 
 
-class _Pieces:
+class Pieces:
     """A file, cut at each layer's output and at the model's."""
 
     def __init__(self, file: Any, lowered: Lowered) -> None:

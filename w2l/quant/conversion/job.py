@@ -17,11 +17,12 @@ from w2l.errors import InputError, Notice
 from w2l.graph import writer
 from w2l.graph.dynamic import at_eight_bits, with_stacked_taps
 from w2l.graph.records import Graph
+from w2l.graph.writer import MOST_BYTES
 from w2l.quant.conversion.building import build
 from w2l.quant.conversion.planning import plan
 from w2l.quant.conversion.recipe import Recipe
 from w2l.quant.dynamic.model import DynamicModel
-from w2l.quant.dynamic.widths import widths_for
+from w2l.quant.dynamic.widths import names_of, widths_for
 from w2l.quant.examples import Examples
 from w2l.quant.layers.fake_quant import FakeQuant
 from w2l.quant.learning.control import note_fitted
@@ -110,6 +111,11 @@ class Job:
         """A long job keeps what it has done in the folder `work`, and goes on from there."""
         if recipe.scheme == "auto":
             return self._chosen(recipe, lambda each: self.run(each, steps, log_dir, work))
+        if (size := self._least_bytes(recipe)) > MOST_BYTES:
+            raise InputError(
+                f"the file would take {size / 1e9:,.1f} GB, and the limit is {MOST_BYTES / 1e9:g} GB; "
+                "round more of the model, or use a smaller one"
+            )
         charts = Path(log_dir).expanduser() if log_dir else None
         if recipe.dynamic:
             result = Result(recipe.scheme, self._dynamic(recipe, steps, charts, work))
@@ -122,6 +128,11 @@ class Job:
         return replace(
             result, figure=Figure.of(expected, found, [*self.graph.outputs]), outputs=found
         )
+
+    def _least_bytes(self, recipe: Recipe) -> int:
+        kept = [op for op in self.graph.ops if {*names_of(op)} & {*recipe.keep_float}]
+        rounded = weight_count(self.graph.ops) - weight_count(kept)
+        return self.float_bytes - int(rounded * (4 - (recipe.pointwise_bits or 8) / 8))
 
     def _chosen(self, recipe: Recipe, run: Callable[[Recipe], Result]) -> Result:
         """The simplest file that keeps enough."""

@@ -157,8 +157,8 @@ def _through_ffmpeg(
 ) -> Decoder:
     if not shutil.which("ffmpeg"):
         raise InputError(
-            "if this is audio, reading all of it needs ffmpeg; install that, or convert the file "
-            "elsewhere with: ffmpeg -i INPUT output.wav"
+            "not a known kind of audio, or reading all of it needs ffmpeg; install that, or "
+            "convert the file elsewhere with: ffmpeg -i INPUT output.wav"
         )
     converted = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
     command = ["ffmpeg", "-v", "error", "-nostdin", "-format_whitelist", FFMPEG_FORMATS]

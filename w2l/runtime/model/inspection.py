@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from ai_edge_litert import schema_py_generated as tflite
 
 from w2l.runtime.model.file import ModelFile, enum_name, op_name, unpack
@@ -51,23 +52,29 @@ def inspect(file: ModelFile) -> Inspection:
     layers = [Layer(first.name.decode(), "input", _dtype(first), front_end.size, _range(first))]
     rates = {graph.inputs[0]: 1 / front_end.frame_seconds}  # each tensor's frames in a second
     float_ops: dict[str, None] = {}
+    stored: dict[int, int] = {}  # for weights that a kernel reads in float, their codes
     for operator in graph.operators:
         op, output = op_name(model, operator), graph.tensors[operator.outputs[0]]
         rate = max(rates.get(index, 0) for index in operator.inputs)
-        if op == "RESHAPE":
+        if op == "STRIDED_SLICE" and (free := _free_axes(output)):
+            steps = model.buffers[graph.tensors[operator.inputs[3]].buffer].data
+            rate /= abs(int(np.frombuffer(bytes(steps), np.int32)[free[0]]))
+        if op == "RESHAPE" and _free_axes(output):
             rate *= _frame_size(graph.tensors[operator.inputs[0]]) / _frame_size(output)
         stride = "strideH" if _free_axes(output) == [1] else "strideW"
         rate /= getattr(operator.builtinOptions, stride, 1)
         if _free_axes(first) and not _free_axes(output):  # once for the whole utterance
             rate = 0
         rates[operator.outputs[0]] = rate
-        name, channels, weighted = output.name.decode(), int(output.shape[-1]), {}
-        if op in MOVES or op == "DEQUANTIZE":
+        name, channels, weighted = output.name.decode(), int([1, *output.shape][-1]), {}
+        if op == "DEQUANTIZE":
+            stored[operator.outputs[0]] = operator.inputs[0]
+        if op in MOVES or op == "DEQUANTIZE" or _dtype(output) in ("int32", "bool"):
             continue
-        if _dtype(output) == "float32":
+        if _dtype(output) == "float32" and not metadata.scheme.startswith("dynamic"):
             float_ops[name.split(".")[0]] = None
         if op in PRODUCTS:
-            weights, bias = (graph.tensors[index] for index in operator.inputs[1:])
+            weights, bias = (graph.tensors[stored.get(x, x)] for x in operator.inputs[1:])
             sums = _frame_size(output) / channels * rate
             weighted = {
                 "weight_dtype": _dtype(weights),

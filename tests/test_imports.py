@@ -1,0 +1,10 @@
+import graphlib
+
+import grimp
+
+
+def test_no_files_import_each_other_in_a_circle():
+    """Even for their types alone."""
+    graph = grimp.build_graph("w2l", cache_dir=None)
+    imports = {name: graph.find_modules_directly_imported_by(name) for name in graph.modules}
+    assert len(list(graphlib.TopologicalSorter(imports).static_order())) > 100
