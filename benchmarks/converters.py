@@ -1,9 +1,11 @@
 """How near to float each tool's 8-bit file stays, on trained models that others published."""
 
+import os
 import subprocess
+import sys
 import tempfile
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +18,16 @@ from benchmarks import published
 from benchmarks.common import arguments
 from w2l.cli.tables import print_table
 from w2l.export import export_model
-from w2l.quant import Mode, quantize, use_mode
-from w2l.quant.quality.fidelity import energies, snr_db
+from w2l.quant import Mode, use_mode
+from w2l.quant.conversion.building import build
+from w2l.quant.conversion.job import Job
+from w2l.quant.conversion.opening import open_source, opened_source
+from w2l.quant.conversion.planning import plan
+from w2l.quant.conversion.recipe import Recipe
+from w2l.quant.quality.fidelity import Figure
 from w2l.readers.from_keras.files import load_stock_model
+
+COUNTS, FRESH, TIMED = (8, 64, 512), 256, 128  # examples
 
 
 def run_file(content: bytes, rows: Any) -> list[np.ndarray]:
@@ -62,23 +71,56 @@ def by_edge_quantizer(python: Path, in_float: bytes, examples: np.ndarray) -> by
         return paths[2].read_bytes()
 
 
-def row(model: published.Published, python: Path) -> list[str]:
-    cuts: dict[str, Any] = model.cuts
-    ours = {scheme: quantize(model.path, model.seen, scheme, **cuts) for scheme in ("int8", "u8")}
-    files = [export_model(each, model.seen[:2]).content for each in ours.values()]
-    # The peers cannot read ONNX, so they get w2l's float form of it, whose weights are evened out.
-    with use_mode(ours["int8"], Mode.FLOAT):
-        source = ours["int8"] if model.path.suffix == ".onnx" else load_stock_model(model.path)
-        in_float = converted(source, model.seen.shape[1:])
-        files.append(converted(source, model.seen.shape[1:], model.seen))
-    files.append(by_edge_quantizer(python, in_float, model.seen))
-    expected, cells = np.stack(run_file(in_float, model.unseen)), [model.name]
-    for content in files:
-        found = np.stack(run_file(content, model.unseen))
-        same = f", {np.mean(found.argmax(-1) == expected.argmax(-1)):.1%}" * model.classes
-        cells.append(f"{snr_db([energies(expected, found)]):.1f} dB{same}")
-    print(*cells, sep=" | ", flush=True)
-    return cells
+def rows_for(model: published.Published, python: Path) -> Iterator[list[str]]:
+    def job_on(examples: np.ndarray) -> Job:
+        translation, given = opened_source(open_source(model.path, **model.cuts), examples)
+        return Job(translation.graph, given, "model")
+
+    # The peers cannot read ONNX, so they get w2l's layers, with no quantizer on and no weight moved.
+    graph, shape = job_on(model.seen[:8]).graph, model.seen.shape[1:]
+    layers = build(plan(graph), Recipe.of("int8"), "model", True)
+    source = layers if model.path.suffix == ".onnx" else load_stock_model(model.path)
+    with use_mode(layers, Mode.FLOAT):
+        in_float = converted(source, shape)
+    for way, (seen, unseen) in enumerate([(model.seen, model.unseen), (model.unseen, model.seen)]):
+        unseen = unseen[:: len(unseen) // FRESH]
+        expected = [[y] for y in run_file(in_float, unseen)]
+
+        def kept(content: bytes, rows: Any = unseen, expected: Any = expected) -> str:
+            found = [[y] for y in run_file(content, rows)]
+            return f"{Figure.of(expected, found, ['output']).snr_db:.1f}"
+
+        for count in COUNTS:
+            examples, cells = seen[:: len(seen) // count], [model.name, "AB"[way], str(count)]
+            job = job_on(examples)
+            for result in (job.run(Recipe.of(scheme)) for scheme in ("int8", "u8")):
+                assert result.figure is not None
+                content = export_model(result.model, examples[:1], wiring=result.wiring).content
+                cells += [f"{result.figure.safe_db:.1f}", kept(content)]
+            with use_mode(layers, Mode.FLOAT):
+                cells.append(kept(converted(source, shape, examples)))
+            cells.append(kept(by_edge_quantizer(python, in_float, examples)))
+            print(*cells, sep=" | ", flush=True)
+            yield cells
+
+
+def cpu_seconds(*command: Any) -> float:
+    before = sum(os.times()[2:4])
+    subprocess.run([sys.executable, *command], check=True, capture_output=True)
+    return sum(os.times()[2:4]) - before
+
+
+def times_for(model: published.Published) -> list[str]:
+    """The least of three turns each, from the start of a process to its end."""
+    with tempfile.TemporaryDirectory() as folder:
+        examples, out = Path(folder, "examples.npy"), Path(folder, "out.tflite")
+        np.save(examples, model.seen[:: len(model.seen) // TIMED].astype("f"))
+        commands = (
+            ["-m", "w2l", "quantize", model.path, examples, "--scheme", "u8", "-o", out],
+            ["-m", "benchmarks.tensorflow_converter", model.path, examples, out],
+        )
+        ours, theirs = np.min([[cpu_seconds(*each) for each in commands] for _ in range(3)], axis=0)
+    return [model.name, f"{ours:.1f}", f"{theirs:.1f}", f"{ours / theirs:.2f}"]
 
 
 def main() -> None:
@@ -88,11 +130,18 @@ def main() -> None:
     parser.add_argument("speech", type=Path, help="a part of LibriSpeech")
     parser.add_argument("python", type=Path, help="an interpreter with ai-edge-quantizer")
     parser.add_argument("--only", default="", help="part of a model's name")
+    parser.add_argument("--time", action="store_true", help="CPU time, in place of decibels")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     models = published.models(options.tiny, options.hama, options.speech)
-    rows = [row(model, options.python) for model in models if options.only in model.name]
-    print_table(["model", "w2l int8", "w2l u8", "TensorFlow", "ai-edge-quantizer"], rows)
+    chosen = (model for model in models if options.only in model.name)
+    if options.time:
+        rows = [times_for(model) for model in chosen if not model.cuts]
+        print_table(["model", "w2l, CPU seconds", "TensorFlow", "ratio"], rows)
+    else:
+        rows = [row for model in chosen for row in rows_for(model, options.python)]
+        ours = [f"{scheme} {what}" for scheme in ("int8", "u8") for what in ("says", "keeps")]
+        print_table(["model", "set", "examples", *ours, "TensorFlow", "ai-edge-quantizer"], rows)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """hama, a gated phoneme recogniser in ONNX: the share of its phonemes that each scheme changes."""
 
 import itertools
+import time
 from pathlib import Path
 
 import jiwer
@@ -21,7 +22,7 @@ def main() -> None:
     parser.add_argument("hama", type=Path, help="asr_waveform_fp16.onnx, of the wheel hama==1.3.13")
     parser.add_argument("calibration", type=Path, help="LibriSpeech's dev-clean")
     parser.add_argument("speech", type=Path, help="LibriSpeech's test-clean")
-    parser.add_argument("--schemes", nargs="+", default=["w8a8", "int8"])
+    parser.add_argument("--schemes", nargs="+", default=["w8a8", "dynamic", "int8"])
     options = parser.parse_args()
     seen, unseen = (
         [read_audio(path)[0] for path in sorted(folder.rglob("*.flac"))[::step]]
@@ -37,13 +38,15 @@ def main() -> None:
         return [" ".join(str(k) for k, _ in each if k != blank) for each in merged]
 
     examples = hama_features(options.hama, (np.resize(x, 64000) for x in seen))
-    features, rows = hama_features(options.hama, unseen), []
+    features, rows, seconds = hama_features(options.hama, unseen), [], []
     for scheme in options.schemes:
         quantized = quantize(options.hama, examples, scheme, inputs=[HAMA_FEATURES])
         content = export_model(quantized, examples[:2]).content
-        changed = jiwer.wer(phonemes(logits), phonemes(run_file(content, features)))
-        rows.append([scheme, f"{len(content):,}", f"{changed:.2%}"])
-    print_table(["scheme", "bytes", f"phonemes changed, in {len(unseen)} clips"], rows)
+        start, found = time.process_time(), run_file(content, features)
+        seconds.append(time.process_time() - start)
+        changed = jiwer.wer(phonemes(logits), phonemes(found))
+        rows.append([scheme, f"{len(content):,}", f"{changed:.2%}", f"{seconds[-1] / seconds[0]:.2f}"])
+    print_table(["scheme", "bytes", f"phonemes changed, in {len(unseen)} clips", "CPU time"], rows)
 
 
 if __name__ == "__main__":

@@ -30,8 +30,7 @@ class Published:
     path: Path
     seen: np.ndarray
     unseen: np.ndarray
-    classes: bool = True  # whether its output's last axis is a choice
-    cuts: dict[str, list[str]] = field(default_factory=dict)
+    cuts: dict[str, Any] = field(default_factory=dict)
 
 
 def halves(folder: Path, seconds: float, count: int = COUNT) -> list[np.ndarray]:
@@ -83,7 +82,7 @@ def models(tiny: Path, hama: Path, speech: Path) -> Iterator[Published]:
     second = halves(speech, 1)
     path = trained("anomaly_detection", "ad01.h5")
     seen, unseen = map(_five_frames, second)
-    yield Published("anomaly autoencoder", path, seen, unseen, classes=False)
+    yield Published("anomaly autoencoder", path, seen, unseen)
     path = trained("streaming_wakeword", "str_ww_ref_model.h5")
     seen, unseen = map(_filter_banks, second)
     yield Published("streaming wake word", path, seen, unseen)

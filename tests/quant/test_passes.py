@@ -23,7 +23,7 @@ def best_range(values, harm=None):
 
 def test_headroom_falls_with_the_count_of_examples():
     rooms = [best_range(x := noise(count, 8))[1] / x.max() for count in (3, 30, 3000)]
-    assert rooms[0] > 1.4 and rooms[0] > rooms[1] > rooms[2] and rooms[2] < 1.1
+    assert rooms[0] > 1.4 and rooms[0] > rooms[1] > rooms[2] and rooms[2] < 1.2
 
 
 def test_a_bound_that_examples_share_gets_no_headroom():

@@ -78,6 +78,11 @@ def attention(m, x, **options):
     return m.Attention(x, x, x, *options.pop("mask", ()), q_num_heads=2, kv_num_heads=2, **options)
 
 
+def every_key_but_some(m, x):
+    places = m.Range(0, m.length(x), 1)
+    return m.Less(m.Mod(m.Add(m.Unsqueeze(m.Mul(places, 0), [1]), places), 5), 3)
+
+
 def channels_first(function):
     return lambda m, x: function(m, m.Transpose(m.dense(x, 8, 8), perm=[0, 2, 1]))
 
@@ -85,7 +90,7 @@ def channels_first(function):
 ATTRIBUTES = {
     "window": lambda m, x: attention(m, x, left_window_size=32, is_causal=1),
     "causal and masked": lambda m, x: attention(
-        m, x, is_causal=1, mask=[m.Less(m.Mod(m.Range(0, m.length(x), 1), 5), 3)]
+        m, x, is_causal=1, mask=[every_key_but_some(m, x)]
     ),
     "reciprocal": lambda m, x: m.Div(1.0, m.Add(m.Abs(x), 1.0)),
     "second output": lambda m, x: m.Add(*m.LayerNormalization(x, np.ones(8), outputs=2)),

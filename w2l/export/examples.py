@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import scipy.signal
 
 from w2l.corpus.reading import pick_split, read_any_audio
 from w2l.errors import InputError
 from w2l.runtime import read_audio
-from w2l.runtime.audio.features import Frames, FrontEnd
+from w2l.runtime.audio.features import FrontEnd
 
 ARRAYS = (".npy", ".npz")
 LONGEST_SECONDS = 15  # of one example; attention's memory grows with the square of it
@@ -49,8 +50,8 @@ def read_arrays(path: Path, names: Sequence[str]) -> Any:
     return list(arrays.values())
 
 
-def read_energies(data: str, front_end: FrontEnd, seconds: float) -> list[Frames]:
-    """Of clips from all over the recordings or the corpus, that last about so long together."""
+def read_clips(data: str, front_end: FrontEnd, seconds: float) -> list[np.ndarray]:
+    """Samples of clips from all over the recordings or the corpus, that last about so long together."""
     manifest = pick_split(read_any_audio(data), "train")
     clips, problems, found = manifest.utterances, list(manifest.problems), {}
     for number in np.random.default_rng(0).permutation(len(clips)):
@@ -61,7 +62,7 @@ def read_energies(data: str, front_end: FrontEnd, seconds: float) -> list[Frames
             continue
         samples = front_end.resample(*audio)[: LONGEST_SECONDS * front_end.sample_rate]
         if len(samples) >= SHORTEST_SECONDS * front_end.sample_rate and samples.any():
-            found[number] = front_end.energies(front_end.padded(np.ascontiguousarray(samples)))
+            found[number] = samples.copy()
             if (seconds := seconds - len(samples) / front_end.sample_rate) <= 0:
                 break
     if not found:
@@ -71,3 +72,25 @@ def read_energies(data: str, front_end: FrontEnd, seconds: float) -> list[Frames
     for problem in problems[:5]:
         log.warning("%s", problem)
     return [found[number] for number in sorted(found)]
+
+
+def varied(clips: Sequence[np.ndarray], rate: int) -> list[np.ndarray]:
+    """Every other clip as another voice, room and microphone might give it. A model that learns its
+    rounding on clean speech alone loses far more on any other."""
+    rng, found = np.random.default_rng(0), list(clips)
+
+    def coloured(x: np.ndarray, decibels: float) -> np.ndarray:
+        gains = 10 ** (rng.normal(0, decibels, 7) / 20)
+        taps = scipy.signal.firwin2(129, [0, 0.02, 0.05, 0.12, 0.25, 0.5, 1], gains)
+        return scipy.signal.fftconvolve(x, taps, "same")
+
+    for number in range(1, len(clips), 2):
+        x = scipy.signal.resample_poly(clips[number], rng.integers(18, 23), 20)
+        count = int(rng.uniform(0.15, 0.7) * rate)  # until the echo has fallen by 60 dB
+        echo = rng.standard_normal(count) * np.logspace(0, -3, count)
+        echo *= 10 ** rng.uniform(-1.2, -0.2) / np.linalg.norm(echo)
+        x = coloured(x + scipy.signal.fftconvolve(x, echo)[: len(x)], 4)
+        noise = coloured(rng.standard_normal(len(x)), 10)
+        x += noise * (x.std() / noise.std() * 10 ** -rng.uniform(0.4, 1.5))
+        found[number] = (x * (np.abs(clips[number]).max() / np.abs(x).max())).astype(np.float32)
+    return found

@@ -1,12 +1,13 @@
 """The whole of `w2l quantize`: from a model's file or name, and files of examples, to a checked file."""
 
 import importlib.util
+import json
 import re
 import shutil
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ import tensorflow as tf
 from w2l import progress
 from w2l.config import MODEL_SUFFIXES
 from w2l.errors import InputError
-from w2l.export.examples import ARRAYS, read_arrays, read_energies
+from w2l.export.examples import ARRAYS, read_arrays, read_clips, varied
 from w2l.export.keras_model import VerifiedFile, checked_path, export_model
 from w2l.model.front_ends import feature_config
 from w2l.model.hub import onnx_file_in
@@ -32,9 +33,10 @@ from w2l.quant.examples import Examples
 from w2l.quant.quality.report import Report
 from w2l.runtime.alphabet import ENGLISH, Alphabet
 from w2l.runtime.decoding.greedy import greedy_text
+from w2l.schema import to_fields
 
 HUB_NAME = re.compile(r"[\w-][\w.-]*/[\w-][\w.-]*")
-MEASURING_SECONDS, LEARNING_SECONDS = 300, 1500  # of audio
+MEASURING_SECONDS, LEARNING_SECONDS = 300, 1800  # of audio
 MOST_WORDS_CHANGED = 0.05
 CHECKED = 4  # examples on which the file is compared with the quantized model, code for code
 
@@ -135,7 +137,7 @@ def _run(request: Request, model: Path, path: Path, work: Path) -> Outcome:
     is_arrays = bool(given and given.suffix.lower() in ARRAYS)
     speech, options = _speech_model(request, model), {}
     if speech:
-        job = Job(speech.graph, _frames(request, speech, is_arrays), "speech")
+        job = _speech_job(request, speech, is_arrays)
         options = {"alphabet": speech.alphabet, "front_end": speech.front_end}
         options["blank"] = speech.config.blank  # type: ignore[assignment]
     elif given and not is_arrays:
@@ -148,7 +150,10 @@ def _run(request: Request, model: Path, path: Path, work: Path) -> Outcome:
         arrays = given and read_arrays(given, [port.name for port in source.ports])
         translation, examples = opened_source(source, arrays)
         job = Job(translation.graph, examples, source.name, (source.inputs_as, source.outputs_as))
-    result = job.run(request.recipe, request.steps, request.log_dir, work)
+    recipe = request.recipe
+    if speech and recipe.budget_bytes:
+        recipe = replace(recipe, budget_bytes=recipe.budget_bytes - _metadata_bytes(speech))
+    result = job.run(recipe, request.steps, request.log_dir, work)
     is_dynamic = isinstance(result.model, DynamicModel)
     with progress.stage("Writing the file"):
         checked = None if is_dynamic or not job.fitting else job.fitting.spread(CHECKED)
@@ -179,22 +184,34 @@ def _speech_model(request: Request, model: Path) -> UsersModel | None:
     return UsersModel.from_file(model, features, alphabet, request.blank, **request.onnx)
 
 
-def _frames(request: Request, speech: UsersModel, is_arrays: bool) -> Examples | None:
-    if request.examples is None:
-        return None
+def _metadata_bytes(speech: UsersModel) -> int:
+    """With room for the ops that a speech file adds at its ends."""
+    return len(json.dumps([to_fields(speech.front_end), speech.alphabet.pieces])) + 4096
+
+
+def _speech_job(request: Request, speech: UsersModel, is_arrays: bool) -> Job:
     front_end, spec = speech.front_end, tf.TensorSpec([None, None, speech.front_end.size])
+
+    def examples(frames: Any) -> Examples:
+        return Examples.of(frames, spec).without_wild_values().in_graph(speech.graph)
+
+    def heard(clips: Sequence[np.ndarray]) -> Examples:
+        return examples([front_end.from_energies(front_end.energies(front_end.padded(x))) for x in clips])
+
+    if request.examples is None:
+        return Job(speech.graph, None, "speech")
     if is_arrays:
-        clips = read_arrays(Path(request.examples).expanduser(), ["input"])
+        arrays = read_arrays(Path(request.examples).expanduser(), ["input"])
         if front_end.waveform:
-            clips = [front_end.energies(np.ravel(x).astype(np.float32)) for x in clips]
-    else:
-        seconds = (
-            LEARNING_SECONDS if request.recipe.is_narrow or request.steps else MEASURING_SECONDS
-        )
-        with progress.stage("Reading the audio"):
-            energies = read_energies(request.examples, front_end, seconds)
-        clips = [front_end.from_energies(each) for each in energies]
-    return Examples.of(clips, spec).without_wild_values().in_graph(speech.graph)
+            arrays = [front_end.energies(np.ravel(x).astype(np.float32)) for x in arrays]
+        return Job(speech.graph, examples(arrays), "speech", logits=True)
+    learns = request.recipe.is_narrow or request.steps
+    with progress.stage("Reading the audio"):
+        clips = read_clips(request.examples, front_end, LEARNING_SECONDS if learns else MEASURING_SECONDS)
+        job = Job(speech.graph, heard(clips), "speech", logits=True)
+        if learns and job.fitting:
+            job.fitting = heard(varied([clips[n] for n in job.fitting.numbers], front_end.sample_rate))
+    return job
 
 
 def _words(job: Job, result: Result, speech: UsersModel) -> tuple[int, int] | None:

@@ -162,7 +162,7 @@ class FloatComparison:
 
 def compare_grids(file: Any, quantizers: Sequence[FakeQuant], capped: Collection[str] = ()) -> None:
     """Every scale and zero point in the file must equal the trained one, to the bit."""
-    tensors = {tensor.name.decode(): tensor for tensor in reversed(file.subgraphs[0].tensors)}
+    tensors = {x.name.decode(): x for x in reversed(file.subgraphs[0].tensors) if x.quantization}
     for quantizer in quantizers:
         tensor, trained = tensors[quantizer.name], quantizer.grid
         # Signed tensors hold the same codes as unsigned ones, less half their span.

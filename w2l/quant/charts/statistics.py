@@ -30,7 +30,7 @@ def real_values(observation: Observation) -> tuple[NDArray[np.float32], NDArray[
 def measure(quantizer: FakeQuant, observation: Observation) -> RangeFit:
     before, after = real_values(observation)
     error, grid = np.abs(after - before), quantizer.grid
-    nearest = np.rint(before / grid.scale.numpy())
+    nearest = np.rint((before - np.asarray(quantizer.offset)) / grid.scale.numpy())
     signal, noise = (float(np.square(x).sum()) for x in (before, error))
     return RangeFit(
         min=float(np.min(quantizer.range_min.numpy())),

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import tempfile
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -15,14 +16,15 @@ import tensorflow as tf
 from w2l import progress
 from w2l.errors import InputError, Notice
 from w2l.graph import writer
-from w2l.graph.dynamic import at_eight_bits, with_stacked_taps
+from w2l.graph.dynamic import with_stacked_taps
 from w2l.graph.records import Graph
 from w2l.graph.writer import MOST_BYTES
 from w2l.quant.conversion.building import build
 from w2l.quant.conversion.planning import plan
 from w2l.quant.conversion.recipe import Recipe
 from w2l.quant.dynamic.model import DynamicModel
-from w2l.quant.dynamic.widths import names_of, widths_for
+from w2l.quant.dynamic.sweep import swept
+from w2l.quant.dynamic.widths import names_of, rounded_plainly, widths_for
 from w2l.quant.examples import Examples
 from w2l.quant.layers.fake_quant import FakeQuant
 from w2l.quant.learning.control import note_fitted
@@ -32,7 +34,7 @@ from w2l.quant.lowering.wiring import Wiring, trace
 from w2l.quant.quality.calibration import NotFinite
 from w2l.quant.quality.fidelity import POOR_DB, Figure, Judge
 from w2l.quant.quality.improving import improve
-from w2l.readers.float_file import outputs_of, release, weight_count
+from w2l.readers.float_file import outputs_of, weight_count
 from w2l.readers.source import Row
 
 LARGE = 20_000_000  # weights; the static schemes take long on such a model, and ruin most
@@ -53,13 +55,14 @@ class Result:
 
 
 class Job:
-    """`forms` says how the model takes its inputs and gives its outputs, as `in_form` takes it."""
+    """`forms` says how the model takes its inputs and gives its outputs, as `in_form` takes it.
+    `logits` says that its output is those of classes."""
 
     def __init__(
-        self, graph: Graph, examples: Examples | None, name: str, forms: Any = (None, None)
+        self, graph: Graph, examples: Examples | None, name: str, forms: Any = (None, None), logits: bool = False
     ) -> None:
         self.graph, self.name, self.forms = graph, name, forms
-        self.examples = examples
+        self.examples, self.logits = examples, logits
         self.fitting, held = examples.split() if examples else (None, None)
         self.held = self._affordable(held)
         self.is_large = weight_count(graph.ops) > LARGE
@@ -208,11 +211,17 @@ class Job:
         if not (recipe.is_narrow or steps or "expected" in vars(self)):
             self.held = self._affordable(self.examples)  # none of them sets anything
         graph = with_stacked_taps(self.graph)
-        widths, ops = widths_for(graph, recipe), []
-        for op in graph.ops:
-            ops.append(at_eight_bits(op) if op in widths else op)
-            release([op])
-        return DynamicModel(recipe.scheme, replace(graph, ops=tuple(ops)), graph, self.forms)
+        widths = widths_for(graph, recipe)
+        if min([8, *widths.values()]) == 8 and not recipe.budget_bytes:
+            return DynamicModel(recipe.scheme, rounded_plainly(graph, widths), graph, self.forms)
+        if self.fitting is None:
+            raise InputError("fewer than 8 bits need examples to learn from; pass some, or use dynamic")
+        with tempfile.TemporaryDirectory() as folder:
+            rows = self.fitting.rows
+            rounded = swept(graph, widths, rows, recipe, steps, log_dir, work or Path(folder), self.logits)
+        model = DynamicModel(recipe.scheme, rounded, graph, self.forms)
+        note_fitted(model, rows)
+        return model
 
 
 def _loss(result: Result) -> str:

@@ -104,6 +104,7 @@ class QuantLayer(keras.layers.Layer):
             self.check_wiring(str(getattr(x, "quantizer_name", quantizer.name)), quantizer)
         y = super().__call__(inputs, *args, **kwargs)
         if not self.in_float:
+            y = tf.identity(y) if y is inputs else y  # the input keeps its own name
             y.quantizer_name = self.output_quant.name
         return y
 

@@ -139,6 +139,11 @@ class FakeQuant(keras.layers.Layer):
             )
 
     @property
+    def offset(self) -> Any:
+        """What the grid's zero stands for."""
+        return 0.0
+
+    @property
     def grid(self) -> Grid:
         low, high = self.range_min.value, self.range_max.value
         if self.per_channel:

@@ -83,9 +83,9 @@ class QuantGELU(Function):
     builtin = kernels.GELU
     flat_outside = -5.0, math.inf
 
-    def __init__(self, approximate: bool = False, **kwargs: Any) -> None:
+    def __init__(self, approximate: bool | str = False, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.approximate = bool(approximate)
+        self.approximate = approximate in (True, "tanh")  # a run of format 3 has ONNX's words
         self.options = {"approximate": self.approximate}
 
     def function(self, x: tf.Tensor) -> tf.Tensor:

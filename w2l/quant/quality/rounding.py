@@ -88,7 +88,7 @@ class Moments:
         kernel, scale, limits = self._on_its_grid()
         steps = kernel / scale
         if compensate and np.ndim(self.products):
-            steps = _compensated(steps, self._covariance(), limits)
+            steps = compensated(steps, self._covariance(), limits)
         whole = np.rint(steps).clip(*limits)
         near = whole if snap else whole + (steps - whole).clip(-0.49, 0.49) if compensate else steps
         return self._result(whole * scale)._replace(kernel=self._as_matrix(near * scale))
@@ -114,11 +114,8 @@ class Moments:
         return grouped, scale, (grid.first_code - zero, grid.last_code - zero)
 
     def _covariance(self) -> np.ndarray:
-        mean, size = self.sums / self.count, self.sums.shape[1]
-        found = (self.products / self.count - mean[:, :, None] * mean[:, None]).astype(float)
-        # With few rows for each input, much of what looks like correlation is chance.
-        damping = (DAMPING + 0.05 * size / self.count) * found.trace(axis1=1, axis2=2) / size
-        return found + np.eye(size) * (damping[:, None, None] + 1e-12)
+        mean = self.sums / self.count
+        return damped(self.products / self.count - mean[:, :, None] * mean[:, None], self.count)
 
     def _as_matrix(self, kernel: np.ndarray) -> np.ndarray:
         return kernel.swapaxes(0, 1).reshape(self.layer.kernel.shape).astype(np.float32)
@@ -129,6 +126,14 @@ class Moments:
         shift = np.einsum("gk,gkf->gf", mean, self._on_its_grid()[0] - kernel) + lack
         bias = (before.bias + shift.ravel()).astype(np.float32)
         return before._replace(kernel=self._as_matrix(kernel), bias=bias)
+
+
+def damped(covariance: np.ndarray, count: int) -> np.ndarray:
+    """With few rows for each input, much of what looks like correlation is chance."""
+    found, size = covariance.astype(float), covariance.shape[1]
+    damping = (DAMPING + 0.05 * size / count) * found.trace(axis1=1, axis2=2) / size
+    found[:, range(size), range(size)] += damping[:, None] + 1e-12
+    return found
 
 
 def _searched(
@@ -142,7 +147,7 @@ def _searched(
         return (left * (products @ right)).sum(axis=1, keepdims=True)
 
     scales = np.stack([scale * wider for wider in (WIDER if free else WIDER[:1])])
-    tries = np.rint([_compensated(kernel / s, covariance, limits) for s in scales]).clip(*limits)
+    tries = np.rint([compensated(kernel / s, covariance, limits) for s in scales]).clip(*limits)
     best = np.argmin([dot(error, error) for error in kernel - tries * scales], axis=0)
     codes, scale = np.choose(best, tries), np.choose(best, scales)
     for _ in range(SWEEPS):
@@ -158,7 +163,7 @@ def _searched(
     return codes, scale
 
 
-def _compensated(steps: np.ndarray, covariance: np.ndarray, limits: Limits) -> np.ndarray:
+def compensated(steps: np.ndarray, covariance: np.ndarray, limits: Limits) -> np.ndarray:
     size, variances = steps.shape[1], covariance.diagonal(axis1=1, axis2=2)
     order = np.argsort(-variances.sum(axis=0))  # the strongest first, while others can still help
     backwards = covariance[:, order[::-1]][:, :, order[::-1]]

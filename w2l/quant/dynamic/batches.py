@@ -1,0 +1,86 @@
+"""The examples that a sweep learns from, and what its blocks make of them, on disk."""
+
+import itertools
+import math
+import shutil
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from w2l.graph.records import Graph
+from w2l.quant.dynamic.blocks import Values
+from w2l.readers.float_file import inputs_for
+from w2l.readers.source import Row
+
+FRAMES = 500  # that a typical layer gets in one step
+LEAST_BATCHES = 8
+MOST_HELD = 3
+
+
+@dataclass(frozen=True)
+class Batches:
+    inputs: Sequence[Values]  # the model's
+    held: int  # so many of the first only judge
+
+    @classmethod
+    def of(cls, graph: Graph, rows: Sequence[Row], frames: int) -> "Batches":
+        """`frames` is what a typical layer gets at the graph's own length.
+
+        Examples of about one length go together, and are cut to the shortest.
+        """
+        share = frames / sum(math.prod(map(int, x.shape)) for x in graph.inputs.values())
+        groups: list[list[Any]] = [[]]
+        for row in sorted(rows, key=lambda row: -_size(row)):
+            full = share * _size(row) * len(groups[-1]) >= FRAMES
+            if groups[-1] and (full or len(groups[-1]) >= len(rows) / LEAST_BATCHES):
+                groups.append([])
+            groups[-1].append(inputs_for(graph, row))
+        batches = [{x.name: _stacked([each[x] for each in group]) for x in group[0]} for group in groups]
+        order = np.random.default_rng(0).permutation(len(batches))
+        held = min(math.ceil((len(batches) - 1) / LEAST_BATCHES), MOST_HELD)
+        return cls([batches[number] for number in order], held)
+
+    def turns(self, count: int) -> list[int]:
+        """Each has its turn before any has a second."""
+        rng, numbers = np.random.default_rng(0), range(self.held, len(self.inputs))
+        rounds = (rng.permutation(numbers) for _ in itertools.count())
+        return list(itertools.islice(itertools.chain.from_iterable(rounds), count))
+
+
+def _size(row: Row) -> int:
+    return sum(x.size for x in row)
+
+
+def _stacked(arrays: Sequence[np.ndarray]) -> np.ndarray:
+    common = tuple(map(slice, np.min([x.shape for x in arrays], axis=0)))
+    return np.stack([x[common] for x in arrays])
+
+
+@dataclass(frozen=True)
+class Activations:
+    """Of the "float" and the "rounded" model, between two blocks."""
+
+    folder: Path
+    batches: Batches
+
+    def read(self, model: str, number: int) -> dict[str, np.ndarray]:
+        values = dict(self.batches.inputs[number])
+        if self.folder.is_dir():  # before the first block there are only the inputs
+            with np.load(self.folder / f"{model}{number}.npz") as arrays:
+                values |= {name: arrays[f"arr_{n}"] for n, name in enumerate(arrays["names"].tolist())}
+        return values
+
+    def write(self, model: str, number: int, values: Values) -> None:
+        self.folder.mkdir(exist_ok=True)
+        names = [name for name in values if name not in self.batches.inputs[number]]
+        np.savez(self.folder / f"{model}{number}.npz", *map(values.__getitem__, names), names=names)
+
+    def paired(self, later: "Activations", numbers: Iterable[int]) -> Iterator[tuple[Values, Values]]:
+        """What a block is given, and what it should give."""
+        return ((self.read("rounded", number), later.read("float", number)) for number in numbers)
+
+    def remove(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)

@@ -1,0 +1,92 @@
+"""Cut a float graph into blocks, and run one in TensorFlow, where it has gradients."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import tensorflow as tf
+
+from w2l.graph.records import Graph, Op, Tensor
+from w2l.graph.sizes import Size, with_none
+from w2l.quant.layers.float_functions import batched, compute
+from w2l.readers.float_file import data_in, piece_of, weight_count
+
+MOST_BLOCKS = 32
+BLOCK_WEIGHTS = (200_000, 20_000_000)  # the least and the most at which a block ends
+
+Values = Mapping[str, np.ndarray]  # by the names of tensors, with an axis in front for the batch
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    graph: Graph
+    layers: Sequence[Op]  # the dense ones that are to learn
+
+    @property
+    def specs(self) -> dict[str, tf.TensorSpec]:
+        inputs = self.graph.inputs.items()
+        return {name: tf.TensorSpec([None, *with_none(x.shape)], x.dtype) for name, x in inputs}
+
+    def given(self, values: Values) -> dict[str, tf.Tensor]:
+        return {name: tf.constant(values[name]) for name in self.graph.inputs}
+
+    def __call__(
+        self, inputs: Mapping[str, tf.Tensor], layer: Callable[[Op, tf.Tensor], tf.Tensor]
+    ) -> dict[str, tf.Tensor]:
+        """`layer` computes each of `layers`."""
+        values = {x: inputs[name] for name, x in self.graph.inputs.items()}
+        lengths = {
+            size.formula[1]: tf.shape(value)[axis]
+            for x, value in values.items()
+            for axis, size in enumerate(x.shape, 1)
+            if isinstance(size, Size) and size.formula[0] == "length"
+        }
+        for op in self.graph.ops:
+            operands = [values[x] if x in values else batched(x.data) for x in op.inputs]
+            own = op in self.layers
+            y = layer(op, *operands) if own else compute(op.kind, operands, op.options, lengths)
+            values[op.output] = tf.ensure_shape(y, [None, *with_none(op.output.shape)])
+        return {name: values[y] for name, y in self.graph.outputs.items()}
+
+
+def frames_of(x: Tensor) -> int:
+    """At the length that the graph was read with."""
+    return math.prod(map(int, x.shape[:-1]))
+
+
+def blocks_of(graph: Graph, layers: Collection[Op]) -> list[Block]:
+    """What comes before the first of `layers`, and after the last, is a block with none."""
+    least = np.clip(weight_count([*layers]) / MOST_BLOCKS, *BLOCK_WEIGHTS)
+    places = [place for place, op in enumerate(graph.ops) if op in layers]
+    necks = _necks(graph)
+    first = max(neck for neck in necks if neck <= places[0])
+    last = min(neck for neck in necks if neck > places[-1])
+    cuts = [0, first]
+    for neck in (neck for neck in necks if first < neck <= places[-1]):
+        if weight_count([op for op in graph.ops[cuts[-1] : neck] if op in layers]) >= least:
+            cuts.append(neck)
+    cuts = sorted({*cuts, last, len(graph.ops)})
+    pieces = [piece_of(graph, start, stop) for start, stop in zip(cuts, cuts[1:], strict=False)]
+    blocks, taken = [], set[Op]()
+    for piece in (each for each in pieces if each.outputs):
+        # A layer that reads only lengths is computed again by each block that needs it.
+        own = [op for op in piece.ops if op in layers and op not in taken]
+        blocks.append(Block(piece, own))
+        taken.update(own)
+    return blocks
+
+
+def _necks(graph: Graph) -> list[int]:
+    """The places between ops where all data is in one tensor, such as the residual stream. Outputs
+    that are done, and the model's inputs, do not count."""
+    data = data_in(graph) - {*graph.inputs.values()}
+    waiting = Counter(x for op in graph.ops for x in op.inputs if x in data)
+    alive, necks = set[Tensor](), [0]
+    for place, op in enumerate(graph.ops, 1):
+        waiting.subtract(op.inputs)
+        alive = {x for x in (*alive, op.output) if waiting[x] > 0}
+        if len(alive) <= 1 and op.output in data:
+            necks.append(place)
+    return [*necks, len(graph.ops)]

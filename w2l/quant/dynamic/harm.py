@@ -1,0 +1,98 @@
+"""How much an error anywhere in a float graph moves its output, by one pass back through it."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from w2l import progress
+from w2l.graph.records import Graph, Op
+from w2l.quant.dynamic.blocks import Block, Values
+from w2l.quant.layers.float_functions import compute
+from w2l.readers.float_file import release
+
+SAMPLE = 256  # of a layer's inputs, to see how correlated they are
+SOFTER = 2.0  # divides logits: most frames are so sure that they would show nothing
+
+
+@dataclass
+class Harm:
+    of_layer: dict[Op, float] = field(default_factory=lambda: defaultdict(float))
+    """Of an error as large as its weights, after GPTQ has hidden what it can."""
+    of_channel: dict[str, Any] = field(default_factory=lambda: defaultdict(float))
+    """Of an error of 1, in each tensor that a block gives."""
+
+
+def measure_harm(
+    graph: Graph, blocks: Sequence[Block], batches: Sequence[Values], logits: bool
+) -> Harm:
+    """With `logits`, a change counts by what it does to the probabilities."""
+    harm, rng, values = Harm(), np.random.default_rng(0), [dict(each) for each in batches]
+    for block in progress.track(blocks, "Running the float model"):
+        for each in values:
+            each |= block(block.given(each), _as_it_is)
+        release(block.graph.ops)
+    ends = [y.name for y in graph.outputs.values()]
+    slopes = [{name: _probe(each[name], rng, logits) for name in ends} for each in values]
+    learning = next(place for place, block in enumerate(blocks) if block.layers)
+    for block in progress.track(blocks[learning:][::-1], "Weighing each layer's harm"):
+        for each, back in zip(values, slopes, strict=True):
+            _back_through(block, each, back, harm)
+        release(block.graph.ops)
+    return harm
+
+
+def _as_it_is(op: Op, x: tf.Tensor) -> tf.Tensor:
+    return compute(op.kind, [x], op.options, {})
+
+
+def _probe(y: Any, rng: np.random.Generator, logits: bool) -> np.ndarray:
+    """A random slope, whose mean square is the curvature of the loss."""
+    noise = rng.standard_normal(y.shape, np.float32)
+    if not logits:
+        return noise / (np.std(y) + np.float32(1e-20))
+    shares = tf.nn.softmax(y / SOFTER).numpy()
+    noise *= np.sqrt(shares)
+    return noise - shares * noise.sum(axis=-1, keepdims=True)
+
+
+def _back_through(block: Block, values: Values, slopes: dict[str, Any], harm: Harm) -> None:
+    inputs, seen = block.given(values), {}
+    inputs_with_slopes = {name: x for name, x in inputs.items() if x.dtype == tf.float32}
+
+    def watched(op: Op, x: tf.Tensor) -> tf.Tensor:
+        tape.watch(y := _as_it_is(op, x))
+        seen[op] = x, y
+        return y
+
+    with tf.GradientTape() as tape:
+        tape.watch(inputs_with_slopes)
+        outputs = {k: y for k, y in block(inputs, watched).items() if k in slopes}
+        loss = sum(tf.reduce_sum(y * slopes[name]) for name, y in outputs.items())
+    for name in outputs:
+        harm.of_channel[name] += np.square(rows_of(slopes[name])).sum(axis=0)
+    sources = [inputs_with_slopes, [y for _, y in seen.values()]]
+    by_input, by_layer = tape.gradient(loss, sources, unconnected_gradients="zero")
+    for name, slope in by_input.items():
+        slopes[name] = slopes.get(name, 0) + slope.numpy()
+    for (op, (x, _)), slope in zip(seen.items(), by_layer, strict=True):
+        kernel = op.options["kernel"]
+        sizes = np.var(kernel[:: len(kernel) // SAMPLE + 1], axis=0) * op.options["gain"] ** 2
+        by_filter = np.square(rows_of(slope)).sum(axis=0)
+        harm.of_layer[op] += float(by_filter @ sizes) * _unexplained(rows_of(x))
+
+
+def _unexplained(rows: np.ndarray) -> float:
+    """The variance of the inputs that others cannot stand in for."""
+    few = rows[:, :: rows.shape[1] // SAMPLE + 1].astype(float)
+    covariance = np.atleast_2d(np.cov(few, rowvar=False, bias=True))
+    covariance += np.eye(len(covariance)) * (0.01 * covariance.diagonal().mean() + 1e-20)
+    left = np.square(np.linalg.cholesky(covariance).diagonal()).sum() / covariance.trace()
+    return float(left * rows.var(axis=0).sum())
+
+
+def rows_of(x: Any) -> np.ndarray:
+    return np.asarray(x).reshape(-1, x.shape[-1])
