@@ -76,7 +76,7 @@ def rows_for(model: published.Published, python: Path) -> Iterator[list[str]]:
         translation, given = opened_source(open_source(model.path, **model.cuts), examples)
         return Job(translation.graph, given, "model")
 
-    # The peers cannot read ONNX, so they get w2l's layers, with no quantizer on and no weight moved.
+    # The peers cannot read ONNX, so they get w2l's layers, before any weight has moved.
     graph, shape = job_on(model.seen[:8]).graph, model.seen.shape[1:]
     layers = build(plan(graph), Recipe.of("int8"), "model", True)
     source = layers if model.path.suffix == ".onnx" else load_stock_model(model.path)

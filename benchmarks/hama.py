@@ -45,7 +45,9 @@ def main() -> None:
         start, found = time.process_time(), run_file(content, features)
         seconds.append(time.process_time() - start)
         changed = jiwer.wer(phonemes(logits), phonemes(found))
-        rows.append([scheme, f"{len(content):,}", f"{changed:.2%}", f"{seconds[-1] / seconds[0]:.2f}"])
+        rows.append(
+            [scheme, f"{len(content):,}", f"{changed:.2%}", f"{seconds[-1] / seconds[0]:.2f}"]
+        )
     print_table(["scheme", "bytes", f"phonemes changed, in {len(unseen)} clips", "CPU time"], rows)
 
 

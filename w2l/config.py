@@ -77,7 +77,7 @@ class FeatureConfig:
     normalise: Literal["corpus", "none", "utterance", "utterance_by_feature"] = added("corpus")
     waveform: bool = added(False, 3)  # the samples themselves, for a model that learns its features
     emphasis: Share = added(0.0, 4)  # of the sample before, which each sample loses
-    # Whose ways it follows in the window's shape, the last frame, and the deviation of an utterance.
+    # Whose ways it follows in the window's shape, the last frame, and an utterance's deviation.
     style: Literal["librosa", "wav2vec2", "nemo"] = added("librosa", 4)
 
     def __post_init__(self) -> None:

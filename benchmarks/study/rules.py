@@ -42,5 +42,5 @@ class Tuner:
         file = None
         if self._with_file and self._quant.rule == "learned" and self._quant.weight_bits == 8:
             blueprint = material.blueprint
-            file = make_file(model, blueprint.alphabet, blueprint.front_end, WHOLE)[0].content
+            file = make_file(model, blueprint.spelling, blueprint.front_end, WHOLE)[0].content
         return material.result([learner.infer(clip[None])[0] for clip in material.clips], file)

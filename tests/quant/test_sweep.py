@@ -121,6 +121,9 @@ def test_images_two_inputs_a_shared_layer_and_few_examples(count):
     x = twice(twice(L.GlobalAveragePooling2D()(x)) + L.Dense(30)(extra))
     model = keras.Model([image, extra], [L.Dense(2)(x), L.Dense(3)(x)])
     rows = list(zip(noise(count, 8, 8, 3), noise(count, 7), strict=True))
-    quantized, fresh = quantize(model, rows, "dynamic_w4", steps=4), [noise(50, 8, 8, 3), noise(50, 7)]
+    quantized, fresh = (
+        quantize(model, rows, "dynamic_w4", steps=4),
+        [noise(50, 8, 8, 3), noise(50, 7)],
+    )
     assert 4 in bits_of(quantized).values()
     assert min(map(kept, model(fresh), quantized(fresh))) > 12

@@ -89,9 +89,7 @@ def channels_first(function):
 
 ATTRIBUTES = {
     "window": lambda m, x: attention(m, x, left_window_size=32, is_causal=1),
-    "causal and masked": lambda m, x: attention(
-        m, x, is_causal=1, mask=[every_key_but_some(m, x)]
-    ),
+    "causal and masked": lambda m, x: attention(m, x, is_causal=1, mask=[every_key_but_some(m, x)]),
     "reciprocal": lambda m, x: m.Div(1.0, m.Add(m.Abs(x), 1.0)),
     "second output": lambda m, x: m.Add(*m.LayerNormalization(x, np.ones(8), outputs=2)),
     "zero rows": lambda m, x: m.LpNormalization(m.Relu(m.Sub(x, 1.0))),

@@ -68,7 +68,7 @@ def _fields(outcome: Outcome) -> dict[str, Any]:
 def _lines(outcome: Outcome) -> list[str]:
     figure, file, size = outcome.result.figure, outcome.file, len(outcome.file.content)
     lines = [
-        f"Wrote {outcome.path}: {size:,} bytes, where the float weights take {outcome.float_bytes:,}."
+        f"Wrote {outcome.path}: {size:,} bytes. The float weights take {outcome.float_bytes:,}."
     ]
     why = f", since {outcome.result.why}" * bool(outcome.result.why)
     lines.append(
@@ -77,7 +77,8 @@ def _lines(outcome: Outcome) -> list[str]:
     if figure is None:
         return [*lines, "Loss:   not measured. Pass a few examples to have it measured."]
     held = f"on {figure.examples} examples that set nothing"
-    lost = f"the output keeps about {figure.safe_db:.1f} dB (an error of {10 ** (-figure.safe_db / 20):.1%})"
+    error = 10 ** (-figure.safe_db / 20)
+    lost = f"the output keeps about {figure.safe_db:.1f} dB (an error of {error:.1%})"
     if outcome.words and outcome.words[1]:
         changed, count = outcome.words
         lines.append(

@@ -39,19 +39,15 @@ def read_arrays(path: Path, names: Sequence[str]) -> Any:
         return found
     if len(names) > 1 or names[0] in arrays:
         return arrays
-    if len(arrays) > 1 and not all(key.startswith("arr_") for key in arrays):
-        if (
-            len({x.shape[1:] for x in arrays.values()}) > 1
-            and len({x.ndim for x in arrays.values()}) > 1
-        ):
-            raise InputError(
-                f"{path} holds {list(arrays)}; save the inputs alone, or name them {names[0]}"
-            )
+    if len({x.ndim for x in arrays.values()}) > 1:  # such as inputs and labels
+        raise InputError(
+            f"{path} holds {list(arrays)}; save the inputs alone, or name them {names[0]}"
+        )
     return list(arrays.values())
 
 
 def read_clips(data: str, front_end: FrontEnd, seconds: float) -> list[np.ndarray]:
-    """Samples of clips from all over the recordings or the corpus, that last about so long together."""
+    """From all over the recordings or the corpus. Together they last about so long."""
     manifest = pick_split(read_any_audio(data), "train")
     clips, problems, found = manifest.utterances, list(manifest.problems), {}
     for number in np.random.default_rng(0).permutation(len(clips)):

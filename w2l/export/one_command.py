@@ -1,4 +1,4 @@
-"""The whole of `w2l quantize`: from a model's file or name, and files of examples, to a checked file."""
+"""The whole of `w2l quantize`: from a model's file or name, and examples, to a checked file."""
 
 import importlib.util
 import json
@@ -121,12 +121,12 @@ def _located(model: str, folder: Path) -> Path:
             folder,
         ]
         with progress.stage("Fetching the model, and exporting it to ONNX"):
-            found = subprocess.run(command, capture_output=True, text=True)  # type: ignore[arg-type]
+            found = subprocess.run(command, capture_output=True, text=True)
         if found.returncode:
             cause = (found.stdout.strip().splitlines() or ["it ran out of memory"])[-1]
             raise InputError(
-                f"{model}: {cause.rstrip('.')}; pass a file, or the name of a CTC model on the Hugging "
-                "Face hub that has safetensors weights and no code of its own"
+                f"{model}: {cause.rstrip('.')}; pass a file, or the name of a CTC model on the "
+                "Hugging Face hub that has safetensors weights and no code of its own"
             )
         done.write_text(model)
     return folder
@@ -135,15 +135,15 @@ def _located(model: str, folder: Path) -> Path:
 def _run(request: Request, model: Path, path: Path, work: Path) -> Outcome:
     given = Path(request.examples).expanduser() if request.examples else None
     is_arrays = bool(given and given.suffix.lower() in ARRAYS)
-    speech, options = _speech_model(request, model), {}
+    speech, options = _speech_model(request, model), dict[str, Any]()
     if speech:
         job = _speech_job(request, speech, is_arrays)
         options = {"alphabet": speech.alphabet, "front_end": speech.front_end}
-        options["blank"] = speech.config.blank  # type: ignore[assignment]
+        options["blank"] = speech.config.blank
     elif given and not is_arrays:
         raise InputError(
-            f"{given} is no .npy or .npz file; for audio, say what the model hears and gives, as in "
-            "--features librosa_mfcc --alphabet ' abc...'"
+            f"{given} is no .npy or .npz file; for audio, say what the model hears and gives, "
+            "as in --features librosa_mfcc --alphabet ' abc...'"
         )
     else:
         source = open_source(model, **request.onnx)
@@ -157,8 +157,9 @@ def _run(request: Request, model: Path, path: Path, work: Path) -> Outcome:
     is_dynamic = isinstance(result.model, DynamicModel)
     with progress.stage("Writing the file"):
         checked = None if is_dynamic or not job.fitting else job.fitting.spread(CHECKED)
-        file = export_model(result.model, checked, path, wiring=result.wiring, **options)  # type: ignore[arg-type]
-    words, report, worst = speech and _words(job, result, speech), None, list(result.noisiest)
+        file = export_model(result.model, checked, path, wiring=result.wiring, **options)
+    words = _words(job, result, speech) if speech else None
+    report, worst = None, list(result.noisiest)
     if job.held and result.figure and _is_poor(result, words):
         with progress.stage("Finding the cause of the loss"):
             report = report_on(result.model, job.held, result.figure, result.wiring)
@@ -196,7 +197,9 @@ def _speech_job(request: Request, speech: UsersModel, is_arrays: bool) -> Job:
         return Examples.of(frames, spec).without_wild_values().in_graph(speech.graph)
 
     def heard(clips: Sequence[np.ndarray]) -> Examples:
-        return examples([front_end.from_energies(front_end.energies(front_end.padded(x))) for x in clips])
+        return examples(
+            [front_end.from_energies(front_end.energies(front_end.padded(x))) for x in clips]
+        )
 
     if request.examples is None:
         return Job(speech.graph, None, "speech")
@@ -207,10 +210,14 @@ def _speech_job(request: Request, speech: UsersModel, is_arrays: bool) -> Job:
         return Job(speech.graph, examples(arrays), "speech", logits=True)
     learns = request.recipe.is_narrow or request.steps
     with progress.stage("Reading the audio"):
-        clips = read_clips(request.examples, front_end, LEARNING_SECONDS if learns else MEASURING_SECONDS)
+        clips = read_clips(
+            request.examples, front_end, LEARNING_SECONDS if learns else MEASURING_SECONDS
+        )
         job = Job(speech.graph, heard(clips), "speech", logits=True)
         if learns and job.fitting:
-            job.fitting = heard(varied([clips[n] for n in job.fitting.numbers], front_end.sample_rate))
+            job.fitting = heard(
+                varied([clips[n] for n in job.fitting.numbers], front_end.sample_rate)
+            )
     return job
 
 

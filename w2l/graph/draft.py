@@ -179,14 +179,14 @@ class Draft(Simplifier):
 
     def _extended(self, x: Value, axis: int, before: Scalar, after: Scalar, mode: str) -> Value:
         size, most = x.shape[axis], compute("maximum", before, after)
-        if mode in ("edge", "reflect") and surely(most <= MOST_PARTS) and int(size) > int(most):
-            if not isinstance(before, Size) and not isinstance(after, Size):
-                first, last = [(0, 1, 1)] * before, [(-1, None, 1)] * after
-                if mode == "reflect":
-                    sizes.require(size > most, "the input is too short for it")
-                    first, last = [(before, 0, -1)], [(-2, -2 - after, -1)]
-                parts: list[Any] = [*first, WHOLE, *last]
-                return self.joined([self.sliced(x, {axis: part}) for part in parts], axis)
+        few = surely(most <= MOST_PARTS) and int(size) > int(most)
+        if mode in ("edge", "reflect") and few and Size not in (type(before), type(after)):
+            first, last = [(0, 1, 1)] * before, [(-1, None, 1)] * after
+            if mode == "reflect":
+                sizes.require(size > most, "the input is too short for it")
+                first, last = [(before, 0, -1)], [(-2, -2 - after, -1)]
+            parts: list[Any] = [*first, WHOLE, *last]
+            return self.joined([self.sliced(x, {axis: part}) for part in parts], axis)
         places = self.counted(-before, size + after)
         if mode == "edge":
             return self.gathered(x, self.clipped(places, 0, size - 1), axis)
@@ -263,7 +263,7 @@ class Draft(Simplifier):
         if kind == "prod":
             if not isinstance(x, np.ndarray):
                 raise Unsupported("a product along an axis")
-            return as_value(np.multiply.reduce(x, tuple(axes_of(x, axes)), keepdims=keep))
+            return as_value(np.prod(x, tuple(axes_of(x, axes)), keepdims=keep))
         if kind == "min":
             return self.sub(0, self.reduced("max", self.sub(0, x), axes, keep))
         if kind == "mean" and dtype_of(x) != "float32":

@@ -46,8 +46,8 @@ class Codes:
 def with_stacked_taps(graph: Graph) -> Graph:
     """A convolution as a dense layer over its taps, side by side.
 
-    Given floats, LiteRT's CONV_2D quantizes all frames on one grid, and the quiet ones are lost. Its
-    FULLY_CONNECTED gives each frame a grid of its own.
+    Given floats, LiteRT's CONV_2D quantizes all frames on one grid, and the quiet ones are lost.
+    Its FULLY_CONNECTED gives each frame a grid of its own.
     """
 
     def change(draft: Draft, op: Op, inputs: list[Value]) -> Value | None:

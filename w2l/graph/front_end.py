@@ -20,10 +20,10 @@ def before_logarithms(graph: Graph) -> set[Tensor]:
     for log in (op for op in graph.ops if op.kind == "log" and op.output in depth):
         pending, is_front = list(log.inputs), depth[log.output] <= MOST_PRODUCTS
         while pending:
-            op = made_by.get(x := pending.pop())
-            if x in found or x not in depth or (op and op.kind in PRODUCTS and not is_front):
+            maker = made_by.get(x := pending.pop())
+            if x in found or x not in depth or (maker and maker.kind in PRODUCTS and not is_front):
                 continue
             found.add(x)
-            if op and op.kind not in ("exp", "sigmoid", "softmax"):
-                pending += op.inputs
+            if maker and maker.kind not in ("exp", "sigmoid", "softmax"):
+                pending += maker.inputs
     return found

@@ -114,7 +114,7 @@ def with_static_shapes(graph: Graph) -> Graph:
 
 def with_end_shapes(graph: Graph, input_shapes: Shapes, output_shapes: Shapes) -> Graph:
     """Give each input and output the axes that the Keras model has, in place of four."""
-    inputs, first, inner = dict(graph.inputs), [], {}
+    inputs, first, inner = dict(graph.inputs), list[Op](), {}
     for key, x in graph.inputs.items():
         if list(input_shapes[key]) != with_none(x.shape):
             inputs[key] = x.but(shape=_with_ones(x.shape, len(input_shapes[key])))
@@ -122,7 +122,7 @@ def with_end_shapes(graph: Graph, input_shapes: Shapes, output_shapes: Shapes) -
             inner[x] = speller.reshaped(inputs[key], x.shape)
             first += speller.made_by.values()
     graph = graph.map(lambda tensor: inner.get(tensor, tensor))
-    outputs, last = dict(graph.outputs), []
+    outputs, last = dict(graph.outputs), list[Op]()
     for key, y in graph.outputs.items():
         shape = output_shapes[key]
         if list(shape) != with_none(y.shape):

@@ -40,7 +40,7 @@ class Simplifier(Recorder):
     def bounds(self, value: Value) -> tuple[Scalar, Scalar] | None:
         """The least and the largest value, where those are known without the data."""
         if not isinstance(value, Tensor) or value.data is not None:
-            array = value.data if isinstance(value, Tensor) else value
+            array: Any = value.data if isinstance(value, Tensor) else value
             if not 0 < array.size <= MOST_COMPARED:
                 return None
             if is_constant(array):

@@ -132,7 +132,7 @@ def _same_for_all_values(op: Op) -> bool:
 
 def _matched(draft: Draft, source: Tensor, ops: list[Op]) -> Value | None:
     x = np.append(np.linspace(-9, 9, 181), [-1e3, -100, -30, 30, 100, 1e3]).astype(np.float32)
-    values, best = {source: x}, (TOLERANCE, "", {}, 1.0)
+    values, best = {source: x}, (TOLERANCE, "", dict[str, Any](), 1.0)
     for op in ops:
         values[op.output] = KINDS[op.kind].function(*map(values.get, op.inputs), **op.options)  # type: ignore[misc]
     found = values[ops[-1].output]

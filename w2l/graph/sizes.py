@@ -1,7 +1,7 @@
 """Sizes that follow the length of the input.
 
-A convolution of 5 taps and stride 2 turns T frames into (T - 3) // 2. That `Size` holds its formula,
-which the file computes, and its value at each of `PROBES`. So whether two sizes are equal, or one
+A convolution of 5 taps and stride 2 turns T frames into (T - 3) // 2. That `Size` holds its
+formula, which the file computes, and its value at each of `PROBES`. So whether two are equal or one
 is ever negative, is looked up, and takes no algebra.
 
 >>> (frames,) = Lengths([20]).axes

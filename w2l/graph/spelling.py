@@ -55,7 +55,7 @@ class Speller:
     def spell(self, op: Op, inputs: Sequence[Tensor]) -> Tensor:
         self.name = op.origin.name
         if op.kind in REDUCTIONS:
-            return self.reduced(op.kind, *inputs, **op.options)
+            return self.reduced(op.kind, inputs[0], **op.options)
         if op.kind in POINTWISE and POINTWISE[op.kind].kernel:
             return self.each(op.kind, *inputs, **op.options)
         return getattr(self, f"_{op.kind}")(op, *inputs, **op.options)

@@ -55,7 +55,7 @@ class HubFolder:
         return Alphabet("".join(letters), () if plain else (*texts, *[" "] * (" " not in texts)))
 
     def with_our_classes(self, graph: Graph) -> Graph:
-        """In the order of `alphabet`. Our blank is the likeliest of the classes that have no text."""
+        """In the order of `alphabet`. Our blank is the likeliest of the classes with no text."""
         (logits,), numbers = graph.outputs.values(), sorted(self.texts)
         if self.blank >= (count := logits.shape[-1]) or max(numbers) >= count:
             raise InputError(f"it has {count} classes, and its vocabulary more; {SAVE}")

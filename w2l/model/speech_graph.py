@@ -15,7 +15,7 @@ from w2l.quant.conversion.opening import checked
 from w2l.readers.source import Port, Source
 
 SHORTEST_HOP_MS, LONGEST_HOP = 5, 768
-ENDS = "a speech model takes and gives [batch, time, channels], in any order and with any axes of size 1"
+ENDS = "a speech model takes and gives [batch, time, channels] in any order, or with more axes of 1"
 
 
 def read_speech(source: Source, waveform: bool) -> Graph:
@@ -41,7 +41,7 @@ def read_speech(source: Source, waveform: bool) -> Graph:
         return checked(source, []).graph
     except WrongLength as error:
         raise InputError(
-            f"the model takes only {fixed or 'one count of'} frames, and speech comes in any length "
+            f"the model takes only {fixed or 'one count of'} frames, and speech has any length "
             f"({str(error).partition(';')[0]}); build it on keras.Input([None, features]) without "
             "Flatten, or export it with a free time axis"
         ) from error
@@ -86,7 +86,7 @@ def hop_for(graph: Graph, sample_rate: int) -> int:
 
 
 def speech_graph(graph: Graph, hop: int | None = None) -> Graph:
-    """Without a last softmax, since decoders want logits. On a waveform, a frame is `hop` samples."""
+    """Without a last softmax, since decoders want logits. A waveform's frame is `hop` samples."""
     draft, (old,), length = Draft(), graph.inputs.values(), _frames(graph)[0]
     (frames,) = Lengths([int(length) // (hop or 1)]).axes
     order = _time_and_channels(old.shape, hop is None)

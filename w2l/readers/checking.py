@@ -39,8 +39,8 @@ def check(translation: Translation, example: Row | None = None) -> None:
     source.close()
     try:
         found = outputs_of(graph, rows, errors=True)
-    except (RuntimeError, ValueError) as error:
-        found = [error] * len(rows)
+    except (RuntimeError, ValueError) as failure:
+        found = [failure] * len(rows)
     for row, wanted, got in zip(rows, expected, found, strict=True):
         failed = isinstance(got, Exception)
         error = math.inf if failed else max(map(_error, wanted, got, peaks))

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 import transformers
 
-SAFELY = {"trust_remote_code": False}  # a model's own code never runs
+SAFELY: dict[str, Any] = {"trust_remote_code": False}  # a model's own code never runs
 
 
 def export(model: Any, features: int | None, path: Path) -> None:

@@ -65,7 +65,7 @@ def _check_kind(path: Path) -> None:
 
 
 def translate(source: Source, shapes: Sequence[Sequence[Sequence[int]]] = ()) -> Translation:
-    """`shapes` are those of the examples, if there are any. The first is what the file starts at."""
+    """`shapes` are those of the examples, if there are any. The file starts at the first."""
     if not shapes:
         return _at_a_usual_length(source)
     sizes: dict[str, list[int]] = {}
@@ -81,8 +81,8 @@ def translate(source: Source, shapes: Sequence[Sequence[Sequence[int]]] = ()) ->
         except WrongLength as error:
             if error.axis is None:
                 raise WrongLength(
-                    f"example 0, of shape {tuple(shapes[0][0])}, is too short for the model or does "
-                    f"not fit it, at {error}; leave it out"
+                    f"example 0, of shape {tuple(shapes[0][0])}, is too short for the model or "
+                    f"does not fit it, at {error}; leave it out"
                 ) from error
             del free[label := list(free)[error.axis]]
             if len(set(sizes[label])) > 1:

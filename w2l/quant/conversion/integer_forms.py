@@ -1,4 +1,4 @@
-"""Write ops of a float graph in terms of those that have integer kernels, where that is possible."""
+"""Write ops of a float graph in terms of those that have integer kernels, where possible."""
 
 import math
 

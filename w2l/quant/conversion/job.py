@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import keras
 import numpy as np
@@ -16,7 +16,7 @@ import tensorflow as tf
 from w2l import progress
 from w2l.errors import InputError, Notice
 from w2l.graph import writer
-from w2l.graph.dynamic import with_stacked_taps
+from w2l.graph.dynamic import Codes, with_stacked_taps
 from w2l.graph.records import Graph
 from w2l.graph.writer import MOST_BYTES
 from w2l.quant.conversion.building import build
@@ -40,7 +40,7 @@ from w2l.readers.source import Row
 LARGE = 20_000_000  # weights; the static schemes take long on such a model, and ruin most
 MOST_PRODUCTS = 1.5e12  # in the float model, for the examples that give the figure
 MOST_HELD = 128
-Quantized = keras.Model | DynamicModel
+Quantized: TypeAlias = keras.Model | DynamicModel
 
 
 @dataclass(frozen=True)
@@ -59,10 +59,16 @@ class Job:
     `logits` says that its output is those of classes."""
 
     def __init__(
-        self, graph: Graph, examples: Examples | None, name: str, forms: Any = (None, None), logits: bool = False
+        self,
+        graph: Graph,
+        examples: Examples | None,
+        name: str,
+        forms: Any = (None, None),
+        logits: bool = False,
     ) -> None:
         self.graph, self.name, self.forms = graph, name, forms
         self.examples, self.logits = examples, logits
+        self.fitting: Examples | None
         self.fitting, held = examples.split() if examples else (None, None)
         self.held = self._affordable(held)
         self.is_large = weight_count(graph.ops) > LARGE
@@ -90,7 +96,8 @@ class Job:
         for number, outputs in zip(examples.numbers, found, strict=True):
             if not all(np.isfinite(y).all() for y in outputs):
                 raise InputError(
-                    f"example {number} makes the float model give NaN or infinite values; leave it out"
+                    f"example {number} makes the float model give NaN or infinite values; "
+                    "leave it out"
                 )
         return found
 
@@ -116,8 +123,8 @@ class Job:
             return self._chosen(recipe, lambda each: self.run(each, steps, log_dir, work))
         if (size := self._least_bytes(recipe)) > MOST_BYTES:
             raise InputError(
-                f"the file would take {size / 1e9:,.1f} GB, and the limit is {MOST_BYTES / 1e9:g} GB; "
-                "round more of the model, or use a smaller one"
+                f"the file would take {size / 1e9:,.1f} GB, and the limit is "
+                f"{MOST_BYTES / 1e9:g} GB; round more of the model, or use a smaller one"
             )
         charts = Path(log_dir).expanduser() if log_dir else None
         if recipe.dynamic:
@@ -215,11 +222,17 @@ class Job:
         if min([8, *widths.values()]) == 8 and not recipe.budget_bytes:
             return DynamicModel(recipe.scheme, rounded_plainly(graph, widths), graph, self.forms)
         if self.fitting is None:
-            raise InputError("fewer than 8 bits need examples to learn from; pass some, or use dynamic")
+            raise InputError(
+                "fewer than 8 bits need examples to learn from; pass some, or use dynamic"
+            )
         with tempfile.TemporaryDirectory() as folder:
             rows = self.fitting.rows
-            rounded = swept(graph, widths, rows, recipe, steps, log_dir, work or Path(folder), self.logits)
-        model = DynamicModel(recipe.scheme, rounded, graph, self.forms)
+            rounded = swept(
+                graph, widths, rows, recipe, steps, log_dir, work or Path(folder), self.logits
+            )
+        kernels = (op.options.get("kernel") for op in rounded.ops)
+        bits = min([8, *(each.bits for each in kernels if isinstance(each, Codes))])
+        model = DynamicModel("dynamic" + f"_w{bits}" * (bits < 8), rounded, graph, self.forms)
         note_fitted(model, rows)
         return model
 

@@ -41,7 +41,7 @@ PLAIN: dict[str, type] = {
     "log_softmax": attention.QuantLogSoftmax,
 }
 ARITHMETIC = {"add": arithmetic.QuantAdd, "sub": arithmetic.QuantSubtract}
-ARITHMETIC["mul"] = arithmetic.QuantMultiply  # type: ignore[assignment]
+ARITHMETIC["mul"] = arithmetic.QuantMultiply
 MOST_AXES = 5  # of a quantized layer's tensors, with the batch
 
 Choice = tuple[Any, dict[str, Any], dict[str, np.ndarray]] | None  # a class, options and weights
@@ -59,7 +59,8 @@ def plan(graph: Graph) -> Plan:
         for name, x in (*graph.inputs.items(), *graph.outputs.items())
         if not has_batch(x.shape)
     ]
-    return fused(Plan(*map(tuple, ends), tuple(graph.outputs), frozenset(bare)))  # type: ignore[call-arg]
+    inputs, outputs = map(tuple, ends)
+    return fused(Plan(inputs, outputs, tuple(graph.outputs), frozenset(bare)))
 
 
 class _Planner:
@@ -323,7 +324,7 @@ def _training(op: Op) -> dict[str, Any]:
     layer, part, gain = op.origin.layer, _part(op), op.options["gain"]
     first_of_two = part == "depthwise" and hasattr(layer, "pointwise_kernel")
     own = None if first_of_two else getattr(layer, "bias", None)
-    options = {"use_bias": own is not None or bool(op.options["bias"].any())}
+    options: dict[str, Any] = {"use_bias": own is not None or bool(op.options["bias"].any())}
     if not hasattr(layer, "bias_regularizer"):
         return options | {"trainable": getattr(layer, "trainable", True)}
     options["trainable"] = layer.trainable
@@ -333,7 +334,7 @@ def _training(op: Op) -> dict[str, Any]:
         if hasattr(layer, "pointwise_kernel")
         else layer.kernel
     )
-    parts = {"kernel": (part, kernel, 0.0)}
+    parts: dict[str, Any] = {"kernel": (part, kernel, 0.0)}
     if own is not None and np.size(own) == len(gain):
         parts["bias"] = "bias", own, op.options["bias"] - np.ravel(own) * gain
     for ours, (theirs, weights, offset) in parts.items():

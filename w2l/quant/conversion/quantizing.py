@@ -59,7 +59,7 @@ def quantize(
         keep_float: layers that are to stay in float. "input" and "output" make the ends float.
         log_dir: where those steps write their TensorBoard charts.
         inputs, outputs: tensors of an ONNX model at which to cut it.
-        fill: for inputs of an ONNX model that are no data, such as masks, the value that each holds.
+        fill: for inputs of an ONNX model that are no data, such as masks, the value of each.
         budget_bytes: under a dynamic scheme, mix 8, 4 and 2 bits so that the file fits.
     """
     if steps is not None and (not isinstance(steps, int | np.integer) or steps < 0):

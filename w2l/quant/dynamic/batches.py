@@ -1,11 +1,9 @@
-"""The examples that a sweep learns from, and what its blocks make of them, on disk."""
+"""The examples that a sweep learns from."""
 
 import itertools
 import math
-import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -38,7 +36,9 @@ class Batches:
             if groups[-1] and (full or len(groups[-1]) >= len(rows) / LEAST_BATCHES):
                 groups.append([])
             groups[-1].append(inputs_for(graph, row))
-        batches = [{x.name: _stacked([each[x] for each in group]) for x in group[0]} for group in groups]
+        batches = [
+            {x.name: _stacked([each[x] for each in group]) for x in group[0]} for group in groups
+        ]
         order = np.random.default_rng(0).permutation(len(batches))
         held = min(math.ceil((len(batches) - 1) / LEAST_BATCHES), MOST_HELD)
         return cls([batches[number] for number in order], held)
@@ -57,30 +57,3 @@ def _size(row: Row) -> int:
 def _stacked(arrays: Sequence[np.ndarray]) -> np.ndarray:
     common = tuple(map(slice, np.min([x.shape for x in arrays], axis=0)))
     return np.stack([x[common] for x in arrays])
-
-
-@dataclass(frozen=True)
-class Activations:
-    """Of the "float" and the "rounded" model, between two blocks."""
-
-    folder: Path
-    batches: Batches
-
-    def read(self, model: str, number: int) -> dict[str, np.ndarray]:
-        values = dict(self.batches.inputs[number])
-        if self.folder.is_dir():  # before the first block there are only the inputs
-            with np.load(self.folder / f"{model}{number}.npz") as arrays:
-                values |= {name: arrays[f"arr_{n}"] for n, name in enumerate(arrays["names"].tolist())}
-        return values
-
-    def write(self, model: str, number: int, values: Values) -> None:
-        self.folder.mkdir(exist_ok=True)
-        names = [name for name in values if name not in self.batches.inputs[number]]
-        np.savez(self.folder / f"{model}{number}.npz", *map(values.__getitem__, names), names=names)
-
-    def paired(self, later: "Activations", numbers: Iterable[int]) -> Iterator[tuple[Values, Values]]:
-        """What a block is given, and what it should give."""
-        return ((self.read("rounded", number), later.read("float", number)) for number in numbers)
-
-    def remove(self) -> None:
-        shutil.rmtree(self.folder, ignore_errors=True)

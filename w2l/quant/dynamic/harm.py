@@ -60,7 +60,7 @@ def _probe(y: Any, rng: np.random.Generator, logits: bool) -> np.ndarray:
 
 
 def _back_through(block: Block, values: Values, slopes: dict[str, Any], harm: Harm) -> None:
-    inputs, seen = block.given(values), {}
+    inputs, seen = block.given(values), dict[Op, Any]()
     inputs_with_slopes = {name: x for name, x in inputs.items() if x.dtype == tf.float32}
 
     def watched(op: Op, x: tf.Tensor) -> tf.Tensor:

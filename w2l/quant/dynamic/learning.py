@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import keras
 import numpy as np
@@ -12,6 +12,7 @@ from w2l.graph.dynamic import Codes, with_codes
 from w2l.graph.records import Op
 from w2l.quant.charts.board import Board
 from w2l.quant.dynamic.blocks import Block, Values
+from w2l.quant.dynamic.start import Inputs, first_range
 from w2l.quant.grids.grid import Grid, make_grid
 from w2l.quant.layers.dense import matmul
 from w2l.quant.layers.fake_quant import FakeQuant
@@ -22,20 +23,12 @@ from w2l.quant.quality.rounding import compensated
 # The largest move at a time, in steps of the grid, which suits any width and any size of weights.
 WEIGHT_RATE, RANGE_RATE = 0.007, 0.03
 WARM_UP = 0.1  # of the steps
-REACH = {2: 1.55, 4: 2.6}  # deviations from the mean, that suit weights with a normal distribution
-WIDER = (1.0, 1.2, 1.5, 2.2, 100.0)  # for those with long tails
-SAMPLE = 1024  # rows of a kernel, to choose its first ranges by
 CHARTS = 8
 
 
-Batch = tuple[Values, Values]  # from the rounded blocks before, and the targets from the float model
-
-
-class Inputs(NamedTuple):
-    """Of a layer."""
-
-    mean: np.ndarray
-    covariance: np.ndarray
+Batch = tuple[
+    Values, Values
+]  # from the rounded blocks before, and the targets from the float model
 
 
 class FreeFakeQuant(FakeQuant):
@@ -60,7 +53,7 @@ class Learner(keras.Layer):
     def __init__(self, op: Op, bits: int, rule: str, inputs: Inputs) -> None:
         super().__init__()
         kernel = op.options["kernel"] * op.options["gain"]
-        low, high = _first_range(kernel, inputs.covariance.diagonal(), bits)
+        low, high = first_range(kernel, inputs.covariance.diagonal(), bits)
         name = f"{op.origin.name.replace('/', '.')}.weights"
         self.quantizer = FreeFakeQuant(bits, rule, (-1, 1), True, local_weight=0, name=name)
         self.quantizer.build(kernel.shape)
@@ -98,28 +91,16 @@ class Learner(keras.Layer):
         return with_codes(op, codes, bias - self.mean @ kernel)
 
 
-def _first_range(kernel: np.ndarray, variances: np.ndarray, bits: int) -> np.ndarray:
-    """For each filter, the best of a few ranges around its mean."""
-    mean, deviation = kernel.mean(axis=0), kernel.std(axis=0)
-    least, most = np.minimum(kernel.min(axis=0), -1e-8), np.maximum(kernel.max(axis=0), 1e-8)
-    rows = np.argsort(-variances)[:SAMPLE]
-    few, weights, tried, errors = kernel[rows], variances[rows].astype(np.float32), [], []
-    for reach in (REACH[bits] * wider * deviation for wider in WIDER):
-        low, high = np.clip(mean - reach, least, -1e-8), np.clip(mean + reach, 1e-8, most)
-        at = (few - low) / (step := (high - low) / (2**bits - 1))
-        errors.append(weights @ np.square(np.rint(at).clip(0, 2**bits - 1) - at) * step**2)
-        tried.append([low, high])
-    return np.choose(np.argmin(errors, axis=0), tried).astype(np.float32)
-
-
 class Lesson:
     """`weights` says how much each channel of each of the block's outputs counts."""
 
-    def __init__(self, block: Block, learners: Mapping[Op, Learner], weights: Mapping[str, Any]):
+    def __init__(
+        self, block: Block, learners: Mapping[Op, Learner], weights: Mapping[str, Any]
+    ) -> None:
         self.block, self.learners, self.weights = block, learners, weights
         self.model = keras.Layer()
         self.model.learners = list(learners.values())
-        self.rounded = _traced(lambda: [each.rounded() for each in learners.values()], jit=JIT)
+        self.rounded = _traced(lambda: [each.rounded() for each in learners.values()], jit=True)
         given = tf.nest.map_structure(tf.TensorSpec.from_tensor, self.rounded.structured_outputs)
         specs = block.specs, dict.fromkeys(weights, tf.TensorSpec(None)), given
         self.error, self.slopes = _traced(self._error, *specs), _traced(self._slopes, *specs)
@@ -134,7 +115,9 @@ class Lesson:
         outputs, noise, signal = self.block(inputs, layer), 0.0, 1e-30
         for name, weight in self.weights.items():
             rows = tf.reshape(targets[name], [-1, len(weight)])
-            noise += tf.reduce_sum(tf.square(tf.reshape(outputs[name], tf.shape(rows)) - rows) * weight)
+            noise += tf.reduce_sum(
+                tf.square(tf.reshape(outputs[name], tf.shape(rows)) - rows) * weight
+            )
             signal += tf.reduce_sum(tf.square(rows - tf.reduce_mean(rows, 0)) * weight)
         return noise / signal
 
@@ -159,7 +142,9 @@ class Lesson:
         variables, warm = self.model.trainable_variables, max(int(WARM_UP * count), 1)
 
         def schedule(rate: float) -> Any:
-            return keras.optimizers.schedules.CosineDecay(rate / warm, count - warm + 1, 0, "", rate, warm)
+            return keras.optimizers.schedules.CosineDecay(
+                rate / warm, count - warm + 1, 0, "", rate, warm
+            )
 
         adam = keras.optimizers.Adam(schedule(WEIGHT_RATE), 0.9, 0.99, 1e-20)
         optimizer = RangeOptimizer(adam, schedule(RANGE_RATE), settle_steps=100 * count)
@@ -171,7 +156,7 @@ class Lesson:
             optimizer.apply(tf.gradients(rounded, handles, slopes), variables)
 
         specs = [*map(tf.TensorSpec.from_tensor, self.slopes.structured_outputs)]
-        update_all, board = _traced(update, specs, jit=JIT), log_dir and Board(log_dir)
+        update_all, board = _traced(update, specs, jit=True), log_dir and Board(log_dir)
         for step in range(count + 1):
             if board and (step == count or not step % max(count // CHARTS, 1)):
                 seen = {each.quantizer.name: each.observed() for each in self.learners.values()}
@@ -180,10 +165,6 @@ class Lesson:
                 update_all(self.slopes(*self._fed(next(batches)), self.rounded()))
         if board:
             board.close()
-
-
-import os
-JIT = os.environ.get("JIT", "1") == "1"
 
 
 def _traced(function: Any, *specs: Any, jit: bool = False) -> Any:

@@ -10,33 +10,37 @@ import itertools
 import shutil
 import time
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from w2l import progress
 from w2l.errors import InputError
-from w2l.files import replacing
-from w2l.graph.dynamic import Codes, with_codes
 from w2l.graph.records import Graph, Op, Tensor
 from w2l.quant.charts.board import Board
 from w2l.quant.conversion.recipe import Recipe
-from w2l.quant.dynamic.batches import Activations, Batches
+from w2l.quant.dynamic.batches import Batches
 from w2l.quant.dynamic.blocks import Block, blocks_of
 from w2l.quant.dynamic.harm import Harm, measure_harm, rows_of
-from w2l.quant.dynamic.learning import Inputs, Learner, Lesson
-from w2l.quant.dynamic.widths import Widths, file_bytes, names_of, rounded_plainly, typical_frames, widened
-from w2l.quant.quality.rounding import damped
+from w2l.quant.dynamic.learning import Learner, Lesson
+from w2l.quant.dynamic.start import Moments
+from w2l.quant.dynamic.storing import Activations, load_codes, save_codes
+from w2l.quant.dynamic.widths import (
+    Widths,
+    file_bytes,
+    names_of,
+    rounded_plainly,
+    typical_frames,
+    widened,
+)
 from w2l.readers.float_file import release, runner_for
 from w2l.readers.source import Row
 
 STEPS = 64  # for each block; more gain little on the same examples
 HARM_BATCHES = 3
-ENOUGH_FRAMES = 8  # for each of a layer's inputs, in their covariance
 EVEN = 0.2  # of a channel's weight in the loss, since its harm is measured on few frames
 
 
@@ -51,41 +55,23 @@ def swept(
     logits: bool,
 ) -> Graph:
     """`widths` are the least, which a budget of bytes widens."""
-    spare = recipe.budget_bytes and recipe.budget_bytes - file_bytes(graph, widths)
-    if recipe.budget_bytes and spare < 0:
+    spare = recipe.budget_bytes - file_bytes(graph, widths) if recipe.budget_bytes else 0
+    if spare < 0:
         raise InputError(
-            f"the smallest file of this model is {-spare:,} bytes too large; raise --bytes by that much"
+            f"the smallest file of this model is {-spare:,} bytes too large; "
+            "raise --bytes, or budget_bytes, by that much"
         )
     if not (layers := [op for op, bits in widths.items() if bits < 8]):
         return rounded_plainly(graph, widths)
     blocks, batches = blocks_of(graph, {*layers}), Batches.of(graph, rows, typical_frames(layers))
     began, steps = time.perf_counter(), STEPS if steps is None else steps
     harm = measure_harm(graph, blocks, some := batches.inputs[-HARM_BATCHES:], logits)
-    print("harm", time.perf_counter() - began, len(batches.inputs), flush=True)
     # That was a pass forward and back, which a step of learning is too.
     seconds = (time.perf_counter() - began) / len(some) * (steps + len(batches.inputs) / 2)
     if spare:
         free = [op for op in layers if not {*names_of(op)} & {*recipe.bits}]
         widths = widened(widths, {op: harm.of_layer[op] for op in free}, spare)
-    print({b: sum(op.options["kernel"].size for op in widths if widths[op]==b) for b in (2,4,8)}, [(op.origin.name[-32:], b) for op, b in widths.items() if b > 2], flush=True)
     return Sweep(graph, blocks, batches, widths, harm, recipe, steps, log_dir).run(work, seconds)
-
-
-class Moments:
-    def __init__(self) -> None:
-        self.count, self.sums, self.products, self.shift = 0, np.float32(0), 0.0, None
-
-    def add(self, rows: np.ndarray) -> None:
-        # Less a first guess at the mean, so that float32 keeps the variance.
-        self.shift = rows.mean(axis=0) if self.shift is None else self.shift
-        rows = rows - self.shift
-        self.count, self.sums = self.count + len(rows), self.sums + rows.sum(axis=0)
-        self.products += tf.matmul(rows, rows, transpose_a=True)
-
-    def result(self) -> Inputs:
-        mean = self.sums / self.count
-        covariance = np.asarray(self.products) / self.count - np.outer(mean, mean)
-        return Inputs(mean + self.shift, damped(covariance[None], self.count)[0])
 
 
 @dataclass
@@ -108,29 +94,23 @@ class Sweep:
         folder.mkdir(parents=True, exist_ok=True)
         saved = [folder / f"block{number}.npz" for number in range(len(self.blocks))]
         start = len([*itertools.takewhile(Path.exists, saved)])
-        minutes, again = round(seconds * (1 - start / len(saved)) / 60), f", from block {start}" * bool(start)
-        if minutes:
-            progress.say(f"{len(saved)} blocks{again}: about {minutes} more minutes. If it is stopped, the same command goes on.")
+        if minutes := round(seconds * (1 - start / len(saved)) / 60):
+            progress.say(f"{len(saved) - start} blocks to go, in about {minutes} minutes.")
         board = self.log_dir and Board(self.log_dir, start)
-        for number in progress.track(range(start, len(saved)), "Learning block by block"):
-            began, block = time.perf_counter(), self.blocks[number]
-            before, after = (Activations(folder / str(n), self.batches) for n in (number, number + 1))
-            scores = self._fit(block, before, after, self.log_dir and self.log_dir / f"block{number:02}")
-            with replacing(saved[number]) as file:
-                np.savez(file, **_arrays([self.done[op] for op in self._narrow(block)]))
-            before.remove()
-            self.done.clear()  # or memory would grow with the depth
+        between = [Activations(folder / str(n), self.batches) for n in range(len(saved) + 1)]
+        for n in progress.track(range(start, len(saved)), "Learning block by block"):
+            charts = self.log_dir and self.log_dir / f"block{n:02}"
+            scores = self._fit(self.blocks[n], between[n], between[n + 1], charts)
             if board and scores:
-                board.scalars(number, scores)
-            print(number, len(block.layers), scores, round(time.perf_counter() - began), flush=True)
+                board.scalars(n, scores)
+            save_codes(saved[n], [self.done[op] for op in self._narrow(self.blocks[n])])
+            between[n].remove()
+            self.done.clear()  # or memory would grow with the depth
             gc.collect()
         if board:
             board.close()
-        for block, path in zip(self.blocks, saved, strict=True):
-            with np.load(path) as arrays:
-                for place, op in enumerate(self._narrow(block)):
-                    *codes, bias = (arrays[f"{part}{place}"] for part in PARTS)
-                    self.done[op] = with_codes(op, Codes(*codes, self.widths[op]), bias)
+        for layers, path in zip(map(self._narrow, self.blocks), saved, strict=True):
+            self.done |= zip(layers, load_codes(path, layers), strict=True)
         return self._rounded(self.graph)
 
     def _fingerprint(self) -> int:
@@ -139,7 +119,7 @@ class Sweep:
         settings = [*self.widths.values()], self.steps, self.recipe.rule, self.recipe.rules
         found = zlib.crc32(repr(settings).encode())
         for array in itertools.chain(kernels, *(each.values() for each in self.batches.inputs)):
-            found = zlib.crc32(np.ascontiguousarray(array), found)
+            found = zlib.crc32(array.tobytes(), found)
         release([*self.widths])
         return found
 
@@ -165,7 +145,9 @@ class Sweep:
         runner = runner_for(self._rounded(block.graph))
         for number in range(len(self.batches.inputs)):
             values = before.read("rounded", number)
-            after.write("rounded", number, self._alive(block, values | _run(runner, block.graph, values)))
+            after.write(
+                "rounded", number, self._alive(block, values | _run(runner, block.graph, values))
+            )
         return scores
 
     def _rule(self, op: Op) -> str:
@@ -173,9 +155,14 @@ class Sweep:
         return (*(rules[name] for name in names_of(op) if name in rules), self.recipe.rule)[0]
 
     def _weights(self, block: Block) -> dict[str, np.ndarray]:
-        found = {k: self.harm.of_channel[k] for k in block.graph.outputs if k in self.harm.of_channel}
+        found = {
+            k: self.harm.of_channel[k] for k in block.graph.outputs if k in self.harm.of_channel
+        }
         mean = np.concatenate([*found.values()]).mean() + 1e-30
-        return {name: ((1 - EVEN) * each / mean + EVEN).astype(np.float32) for name, each in found.items()}
+        return {
+            name: ((1 - EVEN) * each / mean + EVEN).astype(np.float32)
+            for name, each in found.items()
+        }
 
     def _alive(self, block: Block, values: Mapping[str, Any]) -> dict[str, Any]:
         later = self.blocks[self.blocks.index(block) + 1 :]
@@ -194,9 +181,8 @@ class Sweep:
             values = before.read("float", number)
             values |= _run(runner, tapped, values)
             after.write("float", number, self._alive(block, values))
-            for x, each in moments.items():
-                if number >= self.batches.held and each.count < ENOUGH_FRAMES * max(x.shape[-1], 1024):
-                    each.add(rows_of(values[x.name]))
+            for x, each in moments.items() if number >= self.batches.held else ():
+                each.add(rows_of(values[x.name]))
         return moments
 
     def _learn(
@@ -212,17 +198,6 @@ class Sweep:
                 best = lesson.results()
         self.done |= zip(lesson.learners, best, strict=True)
         return {"held_out/before_db": start, "held_out/after_db": max(start, end)} if held else {}
-
-
-PARTS = ("codes", "scale", "offset", "bias")
-
-
-def _arrays(ops: Iterable[Op]) -> dict[str, Any]:
-    return {
-        f"{part}{place}": op.options.get(part) if part == "bias" else getattr(op.options["kernel"], part)
-        for place, op in enumerate(ops)
-        for part in PARTS
-    }
 
 
 def _run(runner: Any, graph: Graph, values: Mapping[str, Any]) -> dict[str, np.ndarray]:

@@ -49,15 +49,17 @@ def widths_for(graph: Graph, recipe: Recipe) -> Widths:
         widths[op] = (*chosen, usual if narrow else 8)[0]
         if widths[op] not in ((8, 4, 2) if op.kind == "dense" else (8,)):
             raise InputError(
-                f"{op.origin.name} cannot have {widths[op]} bits; a dense layer or a 1-D convolution "
-                "takes 8, 4 or 2, and any other only 8"
+                f"{op.origin.name} cannot have {widths[op]} bits; a dense layer or a 1-D "
+                "convolution takes 8, 4 or 2, and any other only 8"
             )
     return widths
 
 
 def typical_frames(layers: Collection[Op]) -> int:
     """How many frames the median weight multiplies."""
-    frames, sizes = zip(*((frames_of(op.output), op.options["kernel"].size) for op in layers), strict=True)
+    frames, sizes = zip(
+        *((frames_of(op.output), op.options["kernel"].size) for op in layers), strict=True
+    )
     return int(np.quantile(frames, 0.5, weights=sizes, method="inverted_cdf"))
 
 
@@ -65,7 +67,9 @@ def _busy(layers: Collection[Op]) -> list[Op]:
     """Early layers that run on many frames hold few weights, and would take most of the time."""
     usual, found = typical_frames(layers) if layers else 0, list[Op]()
     for op in sorted(layers, key=lambda op: -frames_of(op.output)):
-        if frames_of(op.output) < 1.5 * usual or weight_count([*found, op]) > BUSY_SHARE * weight_count([*layers]):
+        if frames_of(op.output) < 1.5 * usual or weight_count(
+            [*found, op]
+        ) > BUSY_SHARE * weight_count([*layers]):
             break
         found.append(op)
     return found
@@ -100,7 +104,9 @@ def widened(widths: Widths, harm: Mapping[Op, float], spare: int) -> Widths:
     def offer(place: int, op: Op) -> None:
         if (bits := widths[op]) < 8:
             cost = -(-op.options["kernel"].size * bits // 8)
-            heapq.heappush(offers, (harm[op] * (NOISE[2 * bits] - NOISE[bits]) / cost, place, cost, op))
+            heapq.heappush(
+                offers, (harm[op] * (NOISE[2 * bits] - NOISE[bits]) / cost, place, cost, op)
+            )
 
     for place, op in enumerate(harm):
         offer(place, op)

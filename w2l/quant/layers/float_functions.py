@@ -1,7 +1,7 @@
 """Each kind of op in a float graph, as a function in TensorFlow.
 
-A graph is for one example. Here each tensor has one more axis in front, for the batch. That axis has
-a size of 1 where the tensor is the same for all examples.
+A graph is for one example. Here each tensor has one more axis in front, for the batch. That axis
+has a size of 1 where the tensor is the same for all examples.
 """
 
 import functools
@@ -23,9 +23,14 @@ from w2l.quant.layers.moves import rearranged
 TENSORFLOW = types.SimpleNamespace(**vars(tf.math), where=tf.where, cast=tf.cast)
 
 
+def _tensor(value: Any) -> tf.Tensor:
+    """A graph's numbers have 32 bits, whatever NumPy made of them."""
+    kind = value.dtype.kind if isinstance(value, np.ndarray | np.generic) else ""
+    return tf.convert_to_tensor(value, {"i": tf.int32, "f": tf.float32}.get(kind))
+
+
 def batched(constant: Any) -> tf.Tensor:
-    whole = isinstance(constant, np.ndarray) and constant.dtype.kind == "i"
-    return tf.convert_to_tensor(constant, tf.int32 if whole else None)[None]
+    return _tensor(constant)[None]
 
 
 def compute(
@@ -34,7 +39,7 @@ def compute(
     """`lengths` has the size of each of the model's free axes, by its number."""
 
     def apply(kind: str, *operands: Any, **options: Any) -> tf.Tensor:
-        return POINTWISE[kind].function(TENSORFLOW, *map(tf.convert_to_tensor, operands), **options)
+        return POINTWISE[kind].function(TENSORFLOW, *map(_tensor, operands), **options)
 
     given = {
         k: with_sizes(x, lambda n: sizes.evaluate(n, lengths, apply)) for k, x in options.items()

@@ -58,7 +58,7 @@ def balance(groups: list[Group], survey: Survey, harms: Harms) -> None:
     found = scipy.optimize.minimize(cost, start, jac=True, bounds=bounds, options={"maxiter": 100})
     for group, part in zip(groups, parts, strict=True):
         group.divide(factor := np.exp(found.x[part]))
-        for quantizer in {*map(quantizer_of, group.tensors)} & harms.of.keys():
+        for quantizer in harms.of.keys() & {*map(quantizer_of, group.tensors)}:
             harms.of[quantizer].divide(factor)
 
 
@@ -106,7 +106,7 @@ def _of_kernel(stage: Stage, variances: np.ndarray, reaching: np.ndarray) -> Noi
         sums = strength @ powers + 1e-200
         reach, shares = sums ** (1 / POWER) / after, None  # of each filter
         if not quantizer.per_channel:
-            reach, shares = _largest(reach)  # type: ignore[assignment]
+            reach, shares = _largest(reach)
         each = gain * (reach * after) ** 2 * read.sum(axis=-1, keepdims=True)
         by_reach = 2 * (each if shares is None else each.sum() * shares)
         by_before = strength * ((by_reach / sums) @ powers.mT)

@@ -23,8 +23,8 @@ class Side:
     """The values on one side of zero, as sizes, with the peak that each example had there.
 
     The next example may go further than any so far, and the more likely so the fewer there were.
-    Peaks thin out about exponentially: of as many fresh examples, `e**-t` go `t` gaps further, where
-    a gap is the mean by which the top peaks exceed the next one. That gives the range its headroom.
+    Peaks thin out about exponentially: of as many fresh examples, `e**-t` go `t` gaps further.
+    A gap is the mean by which the top peaks exceed the next one. That gives the range its headroom.
     """
 
     def __init__(
@@ -51,7 +51,7 @@ class Side:
         return np.maximum(squares - 2 * ends * total + ends**2 * count, 0)
 
     def clipping(self, ends: np.ndarray, caution: float) -> np.ndarray:
-        """The squared error to expect for each of these ends, where `caution` weighs what was seen."""
+        """The squared error to expect for each of these ends. `caution` weighs what was seen."""
         gains = (self.further / (self.peak or np.inf)).clip(1, MOST_GAIN)[:, None]
         alone = self._weights[-1] * np.maximum(self.further[:, None] - ends, 0) ** 2
         seen, louder = self._beyond(ends), gains**2 * self._beyond(ends / gains)
@@ -81,7 +81,7 @@ class Histogram:
         self._counts += step * np.bincount(bits >> SHIFT, minlength=BINS)
 
     def best_range(self, bits: int, harm: Harm | None, caution: float) -> tuple[float, float]:
-        """The one with the least squared error, or with `harm` the least that reaches the output."""
+        """The one with the least squared error, or with `harm` the least at the output."""
         used, (lows, highs) = np.flatnonzero(self._counts), np.hstack(self._ends).astype(float)
         values = ((used << SHIFT) + 2 ** (SHIFT - 1)).astype(np.uint32).view(np.float32)
 

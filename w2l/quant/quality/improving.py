@@ -20,7 +20,7 @@ from w2l.quant.quality.harm import Harms
 from w2l.quant.quality.in_turn import round_in_turn
 from w2l.quant.quality.rounding import Moments
 
-# A slope tells only of small errors. Where a model saturates, clipping does far less harm than that.
+# A slope tells only of small errors. Where a model saturates, clipping does far less harm.
 CAUTIONS = 1.0, 0.15, 0.02
 CLEAR_GAIN_DB = 1.5  # that clipping more must bring, since it is the riskier choice
 
@@ -55,7 +55,7 @@ def improve(
 def even_out(
     model: keras.Layer, wiring: Wiring, groups: list[channels.Group], examples: Examples
 ) -> Harms:
-    """On half of the examples. Scales fit those that chose them, so the ranges must see others too."""
+    """On half of the examples. Scales fit those that chose them, so ranges must see others too."""
     sample = examples.having(examples.rows[::2]).spread(96).few_batches(24)
     survey = Survey(wiring, sample, only_peaks=True)
     if channels.centre(groups, survey):

@@ -76,7 +76,8 @@ class Report:
         remedies = [f"to gain {each.gain_db:.0f} dB, {each.action}" for each in self.advice[:2]]
         remedies = remedies or ["try a scheme that rounds less"]
         parts = [
-            f"the quantized model keeps only {self.figure.safe_db:.1f} dB of the float model's output"
+            f"the quantized model keeps only {self.figure.safe_db:.1f} dB of the float model's "
+            "output"
         ]
         parts += [f"{each.name} hurts most: {'; '.join(remedies)}" for each in self.worst[:1]]
         return ". ".join([parts[0], *self.figure.remarks, *parts[1:]]) + "."

@@ -72,7 +72,7 @@ def _strided_slice(
 ) -> Value:
     rows = list(zip(scalars(bounds[0]), scalars(bounds[1]), numbers(bounds[2]), strict=True))
     named = len(rows) - (ellipsis_mask | new_axis_mask).bit_count()
-    axis, parts, order = 0, {}, []
+    axis, parts, order = 0, {}, list[int | None]()
     for place, (start, stop, step) in enumerate(rows):
         if ellipsis_mask >> place & 1:
             order += range(axis, axis := axis + x.ndim - named)

@@ -21,14 +21,15 @@ from w2l.readers.source import Port, Reading, Refused, Row, Source
 
 
 class KerasSource(Source):
-    """A subclassed model does not say what it takes, so it has no `ports` until `takes` is called."""
+    """A subclassed model does not say what it takes, so it has no `ports` before `takes`."""
 
     def __init__(self, model: Any, marks: tuple[type, ...] = ()) -> None:
         if isinstance(model, str | os.PathLike):
             model = load_stock_model(Path(model).expanduser())
         if not isinstance(model, keras.Layer):
             raise InputError(
-                f"a {type(model).__name__} is no Keras 3 model; pass one or a .keras, .h5 or .onnx path"
+                f"a {type(model).__name__} is no Keras 3 model; "
+                "pass one or a .keras, .h5 or .onnx path"
             )
         self.model, self.name, self._marks, self.ports = model, model.name, marks, []
         self.in_half = any(layer.compute_dtype != "float32" for layer in model._flatten_layers())

@@ -72,7 +72,7 @@ def _dilated(op: tf.Operation, otherwise: Any = None) -> Any:
 
 def _read_by(trace: Trace, op: tf.Operation) -> Sequence[tf.Tensor]:
     if op in trace.wholes:
-        return trace.wholes[op][:1]  # type: ignore[return-value]
+        return trace.wholes[op][:1]
     if (convolution := _dilated(op)) is None:
         return op.inputs
     split = convolution.inputs[0].op

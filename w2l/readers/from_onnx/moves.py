@@ -90,9 +90,9 @@ def _gather_elements(draft: Draft, x: Value, places: Value, *, axis: int = 0) ->
 
 
 def _columns(draft: Draft, places: Value) -> list[Value]:
-    if below := draft.maker(places, "join"):  # as PyTorch stacks them, each only broadcast
-        if all(x.shape[-1] == 1 for x in below.inputs) and below.options["axis"] == places.ndim - 1:
-            return [draft.squeezed(x, -1) for x in below.inputs]
+    below = draft.maker(places, "join")  # as PyTorch stacks them, each only broadcast
+    if below and below.options["axis"] == places.ndim - 1 and places.shape[-1] == len(below.inputs):
+        return [draft.squeezed(x, -1) for x in below.inputs]
     return [draft.gathered(places, column, -1) for column in range(numbers(places.shape[-1])[0])]
 
 

@@ -51,7 +51,8 @@ class OnnxSource(Source):
         self._model = model = files.load(path)
         self._weights = files.weights_of(model.graph, self._folder)
         given = [x for x in model.graph.input if x.name not in self._weights]
-        self._types, self._shapes = ({x.name: read(x) for x in given} for read in (_type, _shape))
+        self._types = {x.name: _type(x) for x in given}
+        self._shapes = {x.name: _shape(x) for x in given}
         known = {*self._types, *(name for node in model.graph.node for name in node.output)}
         for name in {*starts, *ends, *self._fill} - known:
             raise InputError(f"it has no tensor named {name}; {did_you_mean(name, known)}")
@@ -112,7 +113,7 @@ class OnnxSource(Source):
         return True  # its exporter fixed that size at 1
 
     def _noise(self, size_of: Any, ends: Sequence[str]) -> dict[str, np.ndarray]:
-        needed, feeds = files.nodes_between(self._model, (), ends)[1], {}
+        needed, feeds = files.nodes_between(self._model, (), ends)[1], dict[str, np.ndarray]()
         for name in (name for name in self._types if name in needed):
             shape = [size_of(n) if isinstance(n, str) else n for n in self._shapes[name]]
             longest = max((x.shape[-1] for x in feeds.values() if x.ndim), default=1)
@@ -197,7 +198,7 @@ class OnnxSource(Source):
             return next((axis for axis in free if TIME.fullmatch(str(port.shape[axis]))), free[-1])
 
         def is_fixed(axis: int) -> bool:
-            self._length, shape = (axis, 1, 0), list(shapes[0])
+            self._length, shape = (axis, 1, 0), list[Any](shapes[0])
             shape[axis] = Lengths([shape[axis]]).axes[0]
             return self._hidden_by([shape, *shapes[1:]], dict.fromkeys(masks, 1)) == np.inf
 

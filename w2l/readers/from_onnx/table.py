@@ -1,8 +1,8 @@
 """The table of ONNX's ops.
 
 A translation takes the draft and the op's inputs. Its keyword arguments are the attributes that it
-understands, and an op that has any other is refused. It may also ask for `opset`, and for `outputs`,
-their count.
+understands, and an op that has any other is refused. It may also ask for `opset`, and for
+`outputs`, their count.
 """
 
 from collections.abc import Callable

@@ -86,9 +86,9 @@ class Walk:
         """An opset that this reader has not seen may have changed what the op means."""
         if self.opset > files.OPSETS[-1]:
             raise Unsupported(f"opset {self.opset}, and w2l knows up to {files.OPSETS[-1]}")
-        if self.opset < files.OPSETS[0] and onnx.defs.has(kind):
-            if onnx.defs.get_schema(kind, files.OPSETS[0]).since_version > self.opset:
-                raise Unsupported(f"opset {self.opset}; export with {files.OPSETS[0]} or later")
+        is_old = self.opset < files.OPSETS[0] and onnx.defs.has(kind)
+        if is_old and onnx.defs.get_schema(kind, files.OPSETS[0]).since_version > self.opset:
+            raise Unsupported(f"opset {self.opset}; export with {files.OPSETS[0]} or later")
 
     def _computed(self, node: onnx.NodeProto, given: list[Any]) -> list[Any]:
         if node.op_type == "Constant" and node.attribute[0].name == "value":
