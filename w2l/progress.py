@@ -19,14 +19,15 @@ def shown() -> Iterator[None]:
         return
     columns = "{task.description}", progress.BarColumn(), progress.TaskProgressColumn()
     times = progress.TimeElapsedColumn(), progress.TimeRemainingColumn()
-    with progress.Progress(
-        *columns, *times, console=console.Console(stderr=True), refresh_per_second=2
-    ) as bars:
-        token = _bars.set(bars)
-        try:
+    screen = console.Console(stderr=True)
+    bars = progress.Progress(*columns, *times, console=screen, refresh_per_second=2, transient=True)
+    token = _bars.set(bars)
+    try:
+        with bars if screen.is_interactive else contextlib.nullcontext():
             yield
-        finally:
-            _bars.reset(token)
+    finally:
+        _bars.reset(token)
+    screen.print(bars.get_renderable())  # only now, so that an error stands alone
 
 
 @contextlib.contextmanager
@@ -42,7 +43,11 @@ def stage(description: str) -> Iterator[None]:
 
 def track(items: Sequence[T], description: str) -> Iterator[T]:
     bars = _bars.get()
-    return iter(bars.track(items, description=description) if bars else items)
+    task = bars.add_task(description, total=len(items)) if bars else None
+    for item in items:
+        yield item
+        if bars and task is not None:
+            bars.advance(task)
 
 
 def say(text: str) -> None:

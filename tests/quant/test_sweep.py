@@ -67,9 +67,8 @@ def test_a_free_grid_runs_from_its_min_to_its_max_and_both_have_gradients():
 def test_learning_gains_over_gptq_and_the_ranges_move_in_tensorboard(tmp_path):
     model = residual()
     start = score(model, quantize(model, X, "dynamic_w2", steps=0))
-    frozen = score(model, quantize(model, X, "dynamic_w2", rule="frozen"))
     learned = score(model, quantize(model, X, "dynamic_w2", log_dir=tmp_path))
-    assert 15 < start < frozen - 0.5 and learned > frozen
+    assert 15 < start < learned - 1
     assert score(model, quantize(model, X, "dynamic_w4")) > learned + 6
 
     top, block = (EventAccumulator(str(x)).Reload() for x in (tmp_path, tmp_path / "block01"))
@@ -127,3 +126,12 @@ def test_images_two_inputs_a_shared_layer_and_few_examples(count):
     )
     assert 4 in bits_of(quantized).values()
     assert min(map(kept, model(fresh), quantized(fresh))) > 12
+
+
+def test_a_block_loses_less_with_its_ranges_learning_than_with_them_frozen(tmp_path):
+    def after(rule):
+        quantize(residual([1.0]), X, "dynamic_w2", rule=rule, log_dir=tmp_path / rule)
+        (found,) = EventAccumulator(str(tmp_path / rule)).Reload().Scalars("held_out/after_db")
+        return found.value
+
+    assert after("learned") > after("frozen") + 0.1

@@ -44,8 +44,8 @@ def test_a_version_1_run_resumes(run):
 
 def test_a_newer_run_folder_asks_for_an_upgrade(cli, run):
     info = json.loads((run / "run.json").read_text())
-    (run / "run.json").write_text(json.dumps(info | {"format_version": 4}))
-    assert_one_error_line(cli("export", f"run_dir={run}"), "format version 4", "upgrade")
+    (run / "run.json").write_text(json.dumps(info | {"format_version": 5}))
+    assert_one_error_line(cli("export", f"run_dir={run}"), "format version 5", "upgrade")
 
 
 def test_a_pickle_in_an_archive_is_never_loaded(tmp_path):

@@ -36,7 +36,7 @@ def with_metadata(fields):
         (lambda: SHIPPED.content[:400_000], "truncated"),
         (lambda: SHIPPED.content[:-40], "truncated"),
         (lambda: with_metadata(None), "without w2l's metadata"),
-        (lambda: with_metadata({"format_version": 4}), "format version 4"),
+        (lambda: with_metadata({"format_version": 5}), "format version 5"),
         (lambda: with_metadata(FIELDS | {"look_ahead": 10**9}), "look_ahead must be between"),
         (lambda: with_metadata(FIELDS | {"alphabet": " ab"}), "does not fit"),
         (lambda: with_metadata([1]), "damaged"),

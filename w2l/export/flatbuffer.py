@@ -21,7 +21,8 @@ def attach_metadata(model: Any, metadata: Metadata, settings: Sequence[Settings]
     entries = {checksum.NAME: checksum.BLANK}
     entries |= {SETTINGS_NAMES[type(each)]: to_json(each) for each in settings}
     entries[METADATA_NAME] = metadata.to_json()
-    model.metadata += [
+    others = [entry for entry in model.metadata if entry.name in (writer.RUNTIME, writer.SCHEME)]
+    model.metadata = others + [
         tflite.MetadataT(name, writer.add_buffer(model, content))
         for name, content in entries.items()
     ]

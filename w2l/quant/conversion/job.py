@@ -121,6 +121,10 @@ class Job:
         """A long job keeps what it has done in the folder `work`, and goes on from there."""
         if recipe.scheme == "auto":
             return self._chosen(recipe, lambda each: self.run(each, steps, log_dir, work))
+        if recipe.budget_bytes and not recipe.dynamic:
+            raise InputError(
+                f"{recipe.scheme} cannot meet a budget of bytes; use the scheme dynamic"
+            )
         if (size := self._least_bytes(recipe)) > MOST_BYTES:
             raise InputError(
                 f"the file would take {size / 1e9:,.1f} GB, and the limit is "

@@ -11,7 +11,7 @@ import tensorflow as tf
 from w2l.graph.records import Graph, Op, Tensor
 from w2l.graph.sizes import Size, with_none
 from w2l.quant.layers.float_functions import batched, compute
-from w2l.readers.float_file import data_in, piece_of, weight_count
+from w2l.readers.float_file import data_in, piece_of, runner_for, weight_count
 
 MOST_BLOCKS = 32
 BLOCK_WEIGHTS = (200_000, 20_000_000)  # the least and the most at which a block ends
@@ -49,6 +49,18 @@ class Block:
             y = layer(op, *operands) if own else compute(op.kind, operands, op.options, lengths)
             values[op.output] = tf.ensure_shape(y, [None, *with_none(op.output.shape)])
         return {name: values[y] for name, y in self.graph.outputs.items()}
+
+
+def on_batches(graph: Graph) -> Callable[[Values], Values]:
+    """In LiteRT, which needs less time and memory, and rounds each frame as a device does."""
+    runner = runner_for(graph)
+
+    def run(values: Values) -> Values:
+        rows = zip(*(values[name] for name in graph.inputs), strict=True)
+        columns = zip(*(runner(list(row)) for row in rows), strict=True)
+        return dict(zip(graph.outputs, map(np.stack, columns), strict=True))
+
+    return run
 
 
 def frames_of(x: Tensor) -> int:

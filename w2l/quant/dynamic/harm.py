@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from w2l import progress
 from w2l.graph.records import Graph, Op
-from w2l.quant.dynamic.blocks import Block, Values
+from w2l.quant.dynamic.blocks import Block, Values, on_batches
 from w2l.quant.layers.float_functions import compute
 from w2l.readers.float_file import release
 
@@ -32,9 +32,9 @@ def measure_harm(
     """With `logits`, a change counts by what it does to the probabilities."""
     harm, rng, values = Harm(), np.random.default_rng(0), [dict(each) for each in batches]
     for block in progress.track(blocks, "Running the float model"):
+        run = on_batches(block.graph)
         for each in values:
-            each |= block(block.given(each), _as_it_is)
-        release(block.graph.ops)
+            each |= run(each)
     ends = [y.name for y in graph.outputs.values()]
     slopes = [{name: _probe(each[name], rng, logits) for name in ends} for each in values]
     learning = next(place for place, block in enumerate(blocks) if block.layers)

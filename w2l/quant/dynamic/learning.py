@@ -165,6 +165,13 @@ class Lesson:
                 update_all(self.slopes(*self._fed(next(batches)), self.rounded()))
         if board:
             board.close()
+        free(optimizer.variables)
+
+
+def free(variables: Sequence[keras.Variable]) -> None:
+    """TensorFlow never forgets a graph that has a custom gradient, nor the variables that it reads."""
+    for each in variables:
+        tf.raw_ops.AssignVariableOp(resource=each.value.handle, value=tf.zeros([], each.dtype))
 
 
 def _traced(function: Any, *specs: Any, jit: bool = False) -> Any:

@@ -23,9 +23,9 @@ from w2l.graph.records import Graph, Op, Tensor
 from w2l.quant.charts.board import Board
 from w2l.quant.conversion.recipe import Recipe
 from w2l.quant.dynamic.batches import Batches
-from w2l.quant.dynamic.blocks import Block, blocks_of
+from w2l.quant.dynamic.blocks import Block, blocks_of, on_batches
 from w2l.quant.dynamic.harm import Harm, measure_harm, rows_of
-from w2l.quant.dynamic.learning import Learner, Lesson
+from w2l.quant.dynamic.learning import Learner, Lesson, free
 from w2l.quant.dynamic.start import Moments
 from w2l.quant.dynamic.storing import Activations, load_codes, save_codes
 from w2l.quant.dynamic.widths import (
@@ -36,7 +36,7 @@ from w2l.quant.dynamic.widths import (
     typical_frames,
     widened,
 )
-from w2l.readers.float_file import release, runner_for
+from w2l.readers.float_file import release
 from w2l.readers.source import Row
 
 STEPS = 64  # for each block; more gain little on the same examples
@@ -142,12 +142,10 @@ class Sweep:
                     learners[op] = Learner(op, self.widths[op], self._rule(op), inputs)
             lesson = Lesson(replace(block, layers=layers), learners, self._weights(block))
             scores = self._learn(lesson, before, after, log_dir)
-        runner = runner_for(self._rounded(block.graph))
+        run = on_batches(self._rounded(block.graph))
         for number in range(len(self.batches.inputs)):
             values = before.read("rounded", number)
-            after.write(
-                "rounded", number, self._alive(block, values | _run(runner, block.graph, values))
-            )
+            after.write("rounded", number, self._alive(block, {**values, **run(values)}))
         return scores
 
     def _rule(self, op: Op) -> str:
@@ -176,10 +174,10 @@ class Sweep:
         moments = {op.inputs[0]: Moments() for op in self._narrow(block)}
         taps = {x.name: x for x in moments if x.name not in block.graph.inputs}
         tapped = replace(block.graph, outputs={**block.graph.outputs, **taps})
-        runner = runner_for(tapped)
+        run = on_batches(tapped)
         for number in range(len(self.batches.inputs)):
             values = before.read("float", number)
-            values |= _run(runner, tapped, values)
+            values |= run(values)
             after.write("float", number, self._alive(block, values))
             for x, each in moments.items() if number >= self.batches.held else ():
                 each.add(rows_of(values[x.name]))
@@ -196,11 +194,6 @@ class Sweep:
             lesson.learn(before.paired(after, self.batches.turns(self.steps)), self.steps, log_dir)
             if (end := lesson.decibels(held)) > start:
                 best = lesson.results()
+        free(lesson.model.variables)
         self.done |= zip(lesson.learners, best, strict=True)
         return {"held_out/before_db": start, "held_out/after_db": max(start, end)} if held else {}
-
-
-def _run(runner: Any, graph: Graph, values: Mapping[str, Any]) -> dict[str, np.ndarray]:
-    rows = zip(*(values[name] for name in graph.inputs), strict=True)
-    columns = zip(*(runner(list(row)) for row in rows), strict=True)
-    return dict(zip(graph.outputs, map(np.stack, columns), strict=True))

@@ -16,6 +16,7 @@ SHRINKS = 0.95 ** np.arange(100)  # the ends to try, as shares of the furthest
 FURTHER = np.arange(0.5, 10)  # in gaps
 GUESS = 0.25  # of the largest peak: a gap to assume, which counts as much as one that was seen
 LEAST_GAP = 0.03  # of the same
+THINNING = 1.25  # the tails of most tensors fall a little faster than an exponential
 MOST_GAIN = 4
 
 
@@ -51,12 +52,12 @@ class Side:
         return np.maximum(squares - 2 * ends * total + ends**2 * count, 0)
 
     def clipping(self, ends: np.ndarray, caution: float) -> np.ndarray:
-        """The squared error to expect for each of these ends. `caution` weighs what was seen."""
+        """The squared error to expect for each of these ends. `caution` weighs it."""
         gains = (self.further / (self.peak or np.inf)).clip(1, MOST_GAIN)[:, None]
         alone = self._weights[-1] * np.maximum(self.further[:, None] - ends, 0) ** 2
         seen, louder = self._beyond(ends), gains**2 * self._beyond(ends / gains)
-        fresh = np.exp(-FURTHER) @ np.maximum(np.maximum(louder, alone) - seen, 0)
-        return caution * seen + max(caution, 0.3) * fresh
+        fresh = np.exp(-THINNING * FURTHER) @ np.maximum(np.maximum(louder, alone) - seen, 0)
+        return caution * (seen + fresh)
 
     def rounding(self, steps: np.ndarray) -> np.ndarray:
         """A value that rounds to zero loses only itself."""

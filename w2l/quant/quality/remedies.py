@@ -137,7 +137,8 @@ def _weights(stages: list[Stage]) -> list[Any]:
 
 def _own_name(layer: Any) -> str:
     """A gate is two layers inside, and its user knows it as one."""
-    return str(layer.output_quant.name.rpartition(".")[0] if layer.output_quant else layer.name)
+    own = layer.output_quant and layer.output_quant.name.rpartition(".")[0]
+    return str(own or layer.name)
 
 
 def _follows_a_layer(stage: Stage) -> bool:
