@@ -14,6 +14,7 @@ import tensorflow as tf
 
 from benchmarks.common import an4_overrides, arguments
 from benchmarks.tfmot import launch
+from w2l.allocator import keep_freed_memory
 from w2l.cli.hydra_commands import compose
 from w2l.cli.tables import print_table
 from w2l.config import RunConfig
@@ -24,7 +25,6 @@ from w2l.runs.archives import Blueprint
 from w2l.runs.folder import read_float_model
 from w2l.runs.models import model_from
 from w2l.runtime.timing import cpu_name
-from w2l.training.allocator import keep_freed_memory
 from w2l.training.batches import Batch, Batches, batch_spec
 from w2l.training.learner import Learner
 from w2l.training.optimizers import float_optimizer, quantized_optimizer

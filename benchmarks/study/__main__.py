@@ -9,10 +9,10 @@ from benchmarks.study import peers, report
 from benchmarks.study.material import SETTINGS, Material
 from benchmarks.study.results import RULES, Results, scheme
 from benchmarks.study.rules import Tuner
+from w2l.allocator import keep_freed_memory
 from w2l.cli.console import run_command
 from w2l.cli.hydra_commands import compose
 from w2l.config import RunConfig
-from w2l.training.allocator import keep_freed_memory
 
 RATES = {8: (3e-5, 3e-4), 4: (3e-4, 1e-3), 3: (3e-4, 1e-3, 3e-3), 2: (1e-3, 2e-3, 4e-3)}
 TOOLKIT_RATES = (1e-5, 1e-4, 1e-3)  # for Adam, where ours are for Muon

@@ -10,11 +10,11 @@ from benchmarks.study.material import Material
 from benchmarks.study.report import LABELS
 from benchmarks.study.results import RULES, Results, scheme
 from benchmarks.study.rules import Tuner
+from w2l.allocator import keep_freed_memory
 from w2l.cli.console import run_command
 from w2l.cli.hydra_commands import compose
 from w2l.cli.tables import print_table
 from w2l.config import RunConfig
-from w2l.training.allocator import keep_freed_memory
 
 SETTINGS = ["experiment=english", "train.quant_steps=150", "train.batch_seconds=16"]
 CLIPS = {"dev": 40, "test": 131}

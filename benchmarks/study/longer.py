@@ -5,9 +5,9 @@ import tempfile
 from benchmarks.common import an4_overrides, arguments
 from benchmarks.study.material import SETTINGS, Material
 from benchmarks.study.rules import Tuner
+from w2l.allocator import keep_freed_memory
 from w2l.cli.hydra_commands import compose
 from w2l.config import RunConfig
-from w2l.training.allocator import keep_freed_memory
 
 CHANGES = ["quant=low_bits", "quant.per_channel=true", "train.quant_steps=2000"]
 RATE = 1e-3

@@ -9,7 +9,7 @@ import tensorflow_model_optimization as tfmot
 import tf_keras
 
 from benchmarks.tfmot.network import build
-from w2l.training.allocator import keep_freed_memory
+from w2l.allocator import keep_freed_memory
 
 
 def main() -> None:

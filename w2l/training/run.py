@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
+from w2l import allocator
 from w2l.config import RunConfig
 from w2l.corpus.checking import choose_alphabet
 from w2l.corpus.folders import Splits
@@ -21,7 +22,7 @@ from w2l.model.front_ends import build_front_end
 from w2l.runs import range_history, resuming
 from w2l.runs.archives import Blueprint, FloatModel
 from w2l.runs.folder import RunFolder, RunInfo
-from w2l.training import allocator, distribution
+from w2l.training import distribution
 from w2l.training.batches import Batches
 from w2l.training.dataset import Dataset, prepare
 from w2l.training.labelling import model_labelled

@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from w2l import progress
+from w2l.allocator import give_back_freed_memory
 from w2l.graph.records import Graph, Op
 from w2l.quant.dynamic.blocks import Block, Values, on_batches
 from w2l.quant.layers.float_functions import compute
@@ -42,6 +43,7 @@ def measure_harm(
         for each, back in zip(values, slopes, strict=True):
             _back_through(block, each, back, harm)
         release(block.graph.ops)
+        give_back_freed_memory()
     return harm
 
 

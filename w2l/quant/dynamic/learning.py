@@ -66,7 +66,8 @@ class Learner(keras.Layer):
         # GPTQ leaves each weight where it was when its turn came, so the doubtful ones move first.
         steps = (kernel - low) / step
         steps = compensated(steps[None], inputs.covariance[None], (0, 2**bits - 1))[0]
-        self.steps = self.add_weight(kernel.shape, lambda *_, **__: steps)
+        self.steps = self.add_weight(kernel.shape, "zeros")
+        self.steps.assign(steps)
         self.shift = self.add_weight(low.shape, "zeros")
 
     def unrounded(self, every: int = 1) -> tf.Tensor:
@@ -169,7 +170,7 @@ class Lesson:
 
 
 def free(variables: Sequence[keras.Variable]) -> None:
-    """TensorFlow never forgets a graph that has a custom gradient, nor the variables that it reads."""
+    """TensorFlow never forgets a graph that has a custom gradient, nor the variables in it."""
     for each in variables:
         tf.raw_ops.AssignVariableOp(resource=each.value.handle, value=tf.zeros([], each.dtype))
 

@@ -5,7 +5,6 @@ there. So it makes up for their errors too. Only one block is in memory, and the
 models are on disk.
 """
 
-import gc
 import itertools
 import shutil
 import time
@@ -18,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from w2l import progress
+from w2l.allocator import give_back_freed_memory
 from w2l.errors import InputError
 from w2l.graph.records import Graph, Op, Tensor
 from w2l.quant.charts.board import Board
@@ -69,8 +69,8 @@ def swept(
     # That was a pass forward and back, which a step of learning is too.
     seconds = (time.perf_counter() - began) / len(some) * (steps + len(batches.inputs) / 2)
     if spare:
-        free = [op for op in layers if not {*names_of(op)} & {*recipe.bits}]
-        widths = widened(widths, {op: harm.of_layer[op] for op in free}, spare)
+        unnamed = [op for op in layers if not {*names_of(op)} & {*recipe.bits}]
+        widths = widened(widths, {op: harm.of_layer[op] for op in unnamed}, spare)
     return Sweep(graph, blocks, batches, widths, harm, recipe, steps, log_dir).run(work, seconds)
 
 
@@ -106,7 +106,7 @@ class Sweep:
             save_codes(saved[n], [self.done[op] for op in self._narrow(self.blocks[n])])
             between[n].remove()
             self.done.clear()  # or memory would grow with the depth
-            gc.collect()
+            give_back_freed_memory()
         if board:
             board.close()
         for layers, path in zip(map(self._narrow, self.blocks), saved, strict=True):
@@ -134,6 +134,7 @@ class Sweep:
         self, block: Block, before: Activations, after: Activations, log_dir: Path | None
     ) -> dict[str, float]:
         moments, scores = self._run_in_float(block, before, after), {}
+        give_back_freed_memory()
         if layers := self._narrow(block):
             learners = {}
             for x in dict.fromkeys(op.inputs[0] for op in layers):

@@ -79,7 +79,8 @@ def _of_tensor(stage: Stage, peaks: np.ndarray, reaching: np.ndarray) -> Noise:
         writes = np.abs(stage.layer.kernel.numpy()).max(axis=0)
         if (live := (writes > 0) & (peaks > 0)).any():
             peaks = np.maximum(peaks, writes * np.median(peaks[live] / writes[live]))
-    peaks = peaks * np.minimum(np.sqrt(peaks.max() / (peaks + 1e-30)), MOST_ROOM)
+    if stage.layer is not quantizer_of(stage):  # after a norm, a quiet channel stays so
+        peaks = peaks * np.minimum(np.sqrt(peaks.max() / (peaks + 1e-30)), MOST_ROOM)
     sides = 1 if getattr(stage.layer, "activation", None) else 2
     steps = peaks * sides / 2 ** quantizer_of(stage).bits  # type: ignore[union-attr]
 

@@ -21,8 +21,8 @@ from w2l.quant.learning.control import use_mode
 POOR_DB = 20.0
 DROWNED_DB = 6.0  # of one channel: its error is half its signal
 LOUD = 4  # no example counts for more than so many typical ones
-# A few examples may hold none of the hard ones, so the error of n counts 1 + SCATTER / n times. That
-# is most for a classifier, whose error lies in the few inputs that it is unsure of.
+# A few examples may hold none of the hard ones, so the error of n counts 1 + SCATTER / n times.
+# That is most for a classifier, whose error lies in the few inputs that it is unsure of.
 SCATTER = {"probabilities": 12, "": 5, "frames": 1}
 FEW = 8  # examples
 FAINT = 1e-3  # a probability that stays under this is no answer
