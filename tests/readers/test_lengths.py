@@ -114,11 +114,19 @@ ONNX = {
 }
 
 
-def blocks(table, seed):
+def bounded(count, frames):
+    """So that no rare value clips, which has nothing to do with lengths."""
+    return np.tanh(noise(count, frames, C, seed=count + frames)) * 1.5
+
+
+def chosen(table, seed):
     """Each has its turn to come first."""
-    rng, names = np.random.default_rng(seed), sorted(table)
-    chosen = [names[seed % len(names)], rng.choice(names)]
-    return [(table[name], int(rng.integers(2, 4))) for name in chosen]
+    names = sorted(table)
+    return [names[seed % len(names)], np.random.default_rng(seed).choice(names)]
+
+
+def blocks(table, seed):
+    return [(table[name], 2 + (seed // 9 + n) % 2) for n, name in enumerate(chosen(table, seed))]
 
 
 def from_keras(seed, path):
@@ -150,11 +158,15 @@ CASES = [
 @pytest.mark.parametrize("seed, scheme", CASES)
 def test_the_file_agrees_with_the_model_at_every_length(build, seed, scheme, tmp_path):
     model, run = build(seed, tmp_path / "m.onnx")
-    examples = noise(24, FRAMES, C)
+    examples = list(bounded(64, FRAMES))
+    if scheme != "dynamic" and "mean beside" in chosen(
+        KERAS if build is from_keras else ONNX, seed
+    ):
+        examples += [*bounded(16, 3), *bounded(16, 4)]  # or a short input's mean would clip
     content = export_model(quantize(model, examples, scheme), examples[:2]).content
     taken = 0
     for frames in (1, 2, 3, 4, 9, 13, 25, 37, 50 * FRAMES + 1):
-        x = noise(1, frames, C, seed=frames)
+        x = bounded(1, frames)
         try:
             expected = run(x)
         except Exception:  # it is too short for the original
@@ -164,7 +176,7 @@ def test_the_file_agrees_with_the_model_at_every_length(build, seed, scheme, tmp
             (found,) = run_file(content, x[0])
             assert decibels(expected, found) > (20 if frames > 4 else 12), frames
     assert taken >= 5
-    long = noise(3, 20 * FRAMES, C)
+    long = bounded(3, 20 * FRAMES)
     if scheme == "dynamic":
         assert len(export_model(quantize(model, long, scheme)).content) < len(content) + 100
     assert len(content) < 25_000

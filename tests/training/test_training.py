@@ -143,7 +143,7 @@ def test_sensitivity_puts_the_one_narrow_quantizer_first(cli, tmp_path):
     (clips := tmp_path / "clips").mkdir()
     for path in sorted(asset("data/test").iterdir())[::5]:
         shutil.copy(path, clips)
-    options += ["data=custom", f"data.train={clips}", "+data.transcripts=optional"]
+    options += ["data=custom", f"data.train={clips}", "data.transcripts=optional"]
     run = train(tmp_path / "run", "init_from=an4", "data.dev_share=0.4", *options, base=QUICK)
     status, out, _ = cli("sensitivity", run)
     _, table, _, tensors, *_ = out.split("\n\n")

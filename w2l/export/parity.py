@@ -217,7 +217,7 @@ class Pieces:
                 start = {i: stored(np.zeros(tensors[i].shape), tensors[i]) for i in inputs}
                 (shipped,) = runner([values.get(index, start[index]) for index in inputs])
                 steps = _steps_apart(values[end], shipped, FLOAT_TOLERANCE)
-                found[self.names[end]] = int(steps.max())
+                found[self.names[end]] = int(steps.max(initial=0))
                 readers.subtract(inputs)
                 for index in (index for index in inputs if not readers[index]):
                     values.pop(index, None)

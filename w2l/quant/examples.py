@@ -109,6 +109,19 @@ class Examples:
         specs = tf.nest.pack_sequence_as(self.specs, specs)
         return dataclasses.replace(self, specs=specs, growth=max(2 * sizes[0] / sizes[1], 2))
 
+    def a_little_shorter(self) -> list[Row]:
+        """If all have one length: a few cut by a frame or three, which a model may pad otherwise."""
+        shapes = [spec.shape[1:] for spec in tf.nest.flatten(self.specs)]
+        if len({*map(_shapes, self.rows)}) > 1 or all(x.is_fully_defined() for x in shapes):
+            return []
+
+        def cut(row: Row, frames: int) -> Row:
+            parts = (tuple(slice(None if n else -frames) for n in shape) for shape in shapes)
+            return tuple(x[part] for x, part in zip(row, parts, strict=True))
+
+        rows = [cut(row, n % 3 + 1) for n, row in enumerate(self.rows[:6])]
+        return [row for row in rows if all(x.size for x in row)]
+
     def _batch_size(self, row: Row) -> int:
         return max(int(BATCH_VALUES / self.growth / _size(row)), 1)
 
@@ -142,15 +155,14 @@ class Examples:
     def sized_for(self, model: Any) -> "Examples":
         """Run the smallest example, to see that it is long enough and how much room it takes."""
         number = min(range(len(self.rows)), key=lambda n: _size(self.rows[n]))
-        row, sizes = self.rows[number], [1]
+        row, sizes, outputs = self.rows[number], [1], []
         try:
             with tracing.watching(lambda call: sizes.append(np.prod(call.output.shape))):
-                model(self.batch([row]))
+                outputs = tf.nest.flatten(model(self.batch([row])))
         except (ValueError, tf.errors.InvalidArgumentError) as error:
             if isinstance(error, InputError):
                 raise
-            sizes.append(0)
-        if not min(sizes):
+        if not (outputs and all(np.size(y) for y in outputs)):
             raise InputError(
                 f"example {number}, of shape {row[0].shape}, is too short for the model or does "
                 "not fit it; leave it out"

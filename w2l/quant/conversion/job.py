@@ -188,6 +188,10 @@ class Job:
         kept = {x.placed.name for x in layers.nodes if x.placed and x.placed.has_range()}
         del layers  # a second copy of all the weights
         fitting = self.fitting.in_graph(self.graph)
+        if shorter := fitting.a_little_shorter():
+            pairs = zip(shorter, outputs_of(self.graph, shorter, errors=True), strict=True)
+            taken = [row for row, found in pairs if not isinstance(found, Exception)]
+            fitting = fitting.having([*fitting.rows, *taken])
         with progress.stage(f"Calibrating {recipe.scheme}"):
             self._check_layers(wiring := trace(model, fitting.specs), fitting)
             try:

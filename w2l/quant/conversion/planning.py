@@ -111,6 +111,12 @@ class _Planner:
         is_residual = op.kind in ("add", "sub") and not all(reads)
         if op.kind in ("norm", "sqrt", "rsqrt") or (linear and any(reads) and not is_residual):
             self.statistics.add(op.output)
+        if (
+            op.kind == "join"
+            and any(map(_may_be_empty, op.inputs))
+            and not _may_be_empty(op.output)
+        ):
+            return True  # the integer kernels take no empty tensor
         low = any(self._least(x) <= SHUT for x in op.inputs if x not in self.data)
         if (op.kind in ("add", "where") and low) or (
             op.kind != "softmax" and self.masked & {*op.inputs}
@@ -207,6 +213,10 @@ class _Planner:
             return activations.QuantReLU, {"activation": None}, {}
         kind: Any = next(k for k in type(layer).__mro__ if k.__module__.startswith("keras."))
         options = {k: v for k, v in kind.get_config(layer).items() if k != "name"}
+        rank = len(in_keras(x.shape))  # an axis of size 1 may have gone
+        if kind.__name__.startswith("SpatialDropout") and rank != int(kind.__name__[-2]) + 2:
+            kind = keras.layers.SpatialDropout1D if rank == 3 else keras.layers.Dropout
+            options = {"rate": layer.rate}
         return kind, options | {"dtype": "float32"}, {}
 
     def _scale(self, op: Op, x: Tensor, shift: int, gain: np.ndarray, offset: np.ndarray) -> Choice:
@@ -346,3 +356,7 @@ def _training(op: Op) -> dict[str, Any]:
                 constraint, weights.shape, gain, offset
             )
     return options
+
+
+def _may_be_empty(x: Tensor) -> bool:
+    return any(x.shape[axis].least == 0 for axis in x.free)

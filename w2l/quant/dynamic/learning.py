@@ -13,6 +13,7 @@ from w2l.graph.records import Op
 from w2l.quant.charts.board import Board
 from w2l.quant.dynamic.blocks import Block, Values
 from w2l.quant.dynamic.start import Inputs, first_range
+from w2l.quant.grids.fusing import fusing
 from w2l.quant.grids.grid import Grid, make_grid
 from w2l.quant.layers.dense import matmul
 from w2l.quant.layers.fake_quant import FakeQuant
@@ -101,7 +102,7 @@ class Lesson:
         self.block, self.learners, self.weights = block, learners, weights
         self.model = keras.Layer()
         self.model.learners = list(learners.values())
-        self.rounded = _traced(lambda: [each.rounded() for each in learners.values()], jit=True)
+        self.rounded = _traced(lambda: [each.rounded() for each in learners.values()])
         given = tf.nest.map_structure(tf.TensorSpec.from_tensor, self.rounded.structured_outputs)
         specs = block.specs, dict.fromkeys(weights, tf.TensorSpec(None)), given
         self.error, self.slopes = _traced(self._error, *specs), _traced(self._slopes, *specs)
@@ -157,7 +158,7 @@ class Lesson:
             optimizer.apply(tf.gradients(rounded, handles, slopes), variables)
 
         specs = [*map(tf.TensorSpec.from_tensor, self.slopes.structured_outputs)]
-        update_all, board = _traced(update, specs, jit=True), log_dir and Board(log_dir)
+        update_all, board = _traced(update, specs), log_dir and Board(log_dir)
         for step in range(count + 1):
             if board and (step == count or not step % max(count // CHARTS, 1)):
                 seen = {each.quantizer.name: each.observed() for each in self.learners.values()}
@@ -175,5 +176,7 @@ def free(variables: Sequence[keras.Variable]) -> None:
         tf.raw_ops.AssignVariableOp(resource=each.value.handle, value=tf.zeros([], each.dtype))
 
 
-def _traced(function: Any, *specs: Any, jit: bool = False) -> Any:
-    return tf.function(function, autograph=False, jit_compile=jit).get_concrete_function(*specs)
+def _traced(function: Any, *specs: Any) -> Any:
+    """XLA keeps all that it compiles, so it gets only the parts that all blocks share."""
+    with fusing():
+        return tf.function(function, autograph=False).get_concrete_function(*specs)

@@ -53,7 +53,8 @@ class Survey:
         for batch in batches:
             also(tensors := wiring.run(batch))
             for stage, quantizer in ranged.items():
-                values = np.asarray(tensors[stage])
+                if not (values := np.asarray(tensors[stage])).size:
+                    continue  # such as padding that this length does not need
                 rows = values.reshape(-1, stage.output.shape[-1] or 1)
                 if only_peaks:
                     self.means.setdefault(stage, rows.mean(axis=0))
@@ -91,6 +92,10 @@ class Survey:
 
     def set_ranges(self, harms: Harms | None = None, caution: float = 1.0) -> None:
         for quantizer, histogram in self.histograms.items():
+            if histogram.is_empty:
+                raise InputError(
+                    f"{quantizer.name} is empty for every example; pass some of other lengths"
+                )
             harm = harms.of.get(quantizer) if harms else None
             quantizer.set_range(*histogram.best_range(quantizer.bits, harm, caution))
         for stage in self.wiring.stages:

@@ -21,9 +21,9 @@ from w2l.quant.learning.control import use_mode
 POOR_DB = 20.0
 DROWNED_DB = 6.0  # of one channel: its error is half its signal
 LOUD = 4  # no example counts for more than so many typical ones
-# A few examples may hold none of the hard ones, so the error of n counts 1 + SCATTER / n times.
+# Examples may miss the hard inputs, so the error of n counts 1 + SCATTER / sqrt(n) times.
 # That is most for a classifier, whose error lies in the few inputs that it is unsure of.
-SCATTER = {"probabilities": 12, "": 5, "frames": 1}
+SCATTER = {"probabilities": 6.5, "": 3.0, "frames": 0.5}
 FEW = 8  # examples
 FAINT = 1e-3  # a probability that stays under this is no answer
 
@@ -105,7 +105,7 @@ class Figure:
             elif not all(each.kind for each in column):
                 drowned += [f"channel {number} of {name}" for number in _drowned(column)]
         kinds = [x.kind and "probabilities" if x.rows == 1 else "frames" for x in rows[0]]
-        margin = 20 * np.log10(1 + max(SCATTER[kind] for kind in kinds) / len(rows))
+        margin = 20 * np.log10(1 + max(SCATTER[kind] for kind in kinds) / len(rows) ** 0.5)
         if len(rows) < FEW:
             remarks.append("so few examples say little, and the figure errs low; pass 100 or more")
         return cls(snr_db([rows]), len(rows), float(margin), tuple(remarks), tuple(drowned))

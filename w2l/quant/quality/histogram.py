@@ -17,6 +17,7 @@ FURTHER = np.arange(0.5, 10)  # in gaps
 GUESS = 0.25  # of the largest peak: a gap to assume, which counts as much as one that was seen
 LEAST_GAP = 0.03  # of the same
 THINNING = 1.25  # the tails of most tensors fall a little faster than an exponential
+FEW = 5  # examples, which never show that headroom can be spared
 MOST_GAIN = 4
 
 
@@ -42,6 +43,7 @@ class Side:
         is_bound = len(top) > 1 and top[0] == top[1]  # as after a ReLU, or for pixels
         gap = 0.0 if is_bound else max(gap, LEAST_GAP * self.peak)
         self.further = np.clip(top[0] + FURTHER * gap, 0, max(cap, self.peak))
+        self._doubt = min((FEW / len(peaks)) ** 2, 1)
         self._sizes = np.append(sizes[order].clip(0, self.peak), self.peak)
         self._weights = weigh(self._sizes)
         powers = np.append(counts[order], 1) * self._weights * self._sizes ** np.arange(3)[:, None]
@@ -52,12 +54,12 @@ class Side:
         return np.maximum(squares - 2 * ends * total + ends**2 * count, 0)
 
     def clipping(self, ends: np.ndarray, caution: float) -> np.ndarray:
-        """The squared error to expect for each of these ends. `caution` weighs it."""
+        """The squared error to expect for each of these ends. `caution` weighs what was seen."""
         gains = (self.further / (self.peak or np.inf)).clip(1, MOST_GAIN)[:, None]
         alone = self._weights[-1] * np.maximum(self.further[:, None] - ends, 0) ** 2
         seen, louder = self._beyond(ends), gains**2 * self._beyond(ends / gains)
         fresh = np.exp(-THINNING * FURTHER) @ np.maximum(np.maximum(louder, alone) - seen, 0)
-        return caution * (seen + fresh)
+        return caution * seen + max(caution, self._doubt) * fresh
 
     def rounding(self, steps: np.ndarray) -> np.ndarray:
         """A value that rounds to zero loses only itself."""
@@ -71,6 +73,10 @@ class Histogram:
     def __init__(self, cap: float | None = None) -> None:
         self._counts, self._cap = np.zeros(BINS), cap or np.inf
         self._ends: list[np.ndarray] = []  # the least and the largest value of each example
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._ends
 
     def add(self, values: np.ndarray) -> None:
         rows = values.reshape(len(values), -1)

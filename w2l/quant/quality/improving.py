@@ -1,6 +1,6 @@
 """Calibrate a model: even out its channels, fit each range, and round each kernel with care."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from typing import Any
 
 import keras
@@ -22,7 +22,8 @@ from w2l.quant.quality.rounding import Moments
 
 # A slope tells only of small errors. Where a model saturates, clipping does far less harm.
 CAUTIONS = 1.0, 0.15, 0.02
-CLEAR_GAIN_DB = 1.5  # that clipping more must bring, since it is the riskier choice
+# What clipping more must gain, as the riskier choice. An output without frames shows little.
+CLEAR_GAIN_DB = {True: 1.5, False: 6.0}
 
 
 def improve(
@@ -85,9 +86,6 @@ def _best_caution(model: keras.Layer, survey: Survey, harms: Harms, examples: Ex
             scores.append(judge.score(model))
         if scores[-1] < max(scores[:-1], default=-1e9) + 0.5:
             break
-    return _chosen(scores)
-
-
-def _chosen(scores: Sequence[float]) -> float:
-    best = max(range(len(scores)), key=scores.__getitem__)
-    return CAUTIONS[best if scores[best] > scores[0] + CLEAR_GAIN_DB else 0]
+    has_frames = all(y.shape.rank > 2 for y in tf.nest.flatten(judge.targets[0]))
+    is_clear = max(scores) > scores[0] + CLEAR_GAIN_DB[has_frames]
+    return CAUTIONS[scores.index(max(scores)) if is_clear else 0]

@@ -64,6 +64,8 @@ class Moments:
 
     def add(self, x: tf.Tensor, lack: tf.Tensor | None = None) -> None:
         """`lack` is what the layer's sums for `x` are short of, and are to make up."""
+        if not x.shape.num_elements():
+            return
         channels, image = x.shape[-1], self.layer.as_image(x)
         window, groups = self.layer.geometry(channels)[0], self.layer.group_count(channels)
         if window.size != (1, 1) or window.strides != (1, 1):
