@@ -7,6 +7,7 @@ import pytest
 
 from tests.quant.files import noise
 from tests.readers.onnx_models import Model
+from tests.support import assert_one_error_line
 from w2l.model.hub import HubFolder
 from w2l.runtime import Recognizer
 from w2l.runtime.decoding.greedy import greedy_text
@@ -63,3 +64,9 @@ def test_the_file_spells_as_the_tokenizer_does(name, cli, tmp_path):
 def test_the_front_end_may_be_called_an_audio_processor(tmp_path):
     nested = {"processor_config": {"audio_processor": {"sampling_rate": 8000}}}
     assert HubFolder.read(folder_of(tmp_path, HELLO, nested)).features.sample_rate == 8000
+
+
+@pytest.mark.parametrize("number", ["n/a", float("inf"), None])
+def test_a_class_that_is_no_number_gets_one_line(number, cli, tmp_path):
+    folder = folder_of(tmp_path, HELLO, {"vocab": {"<pad>": 0, "a": number}})
+    assert_one_error_line(cli("quantize", folder, "-o", tmp_path / "m.tflite"), "JSON files")

@@ -48,4 +48,4 @@ def _row(layer: Layer) -> list[str]:
 
 
 def _span(ends: tuple[float, float]) -> str:
-    return f"{ends[0]:.3g}..{ends[1]:.3g}"
+    return f"{ends[0]:.3g}..{ends[1]:.3g}" if any(ends) else ""  # a float tensor has none

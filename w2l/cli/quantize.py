@@ -71,14 +71,13 @@ def _lines(outcome: Outcome) -> list[str]:
         f"Wrote {outcome.path}: {size:,} bytes. The float weights take {outcome.float_bytes:,}."
     ]
     why = f", since {outcome.result.why}" * bool(outcome.result.why)
-    lines.append(
-        f"Scheme: {file.scheme}{why}. It needs TensorFlow Lite {file.min_runtime_version} or later."
-    )
+    lines.append(f"Scheme: {file.scheme}{why}.")
+    lines.append(f"Needs:  TensorFlow Lite {file.min_runtime_version} or later.")
     if figure is None:
         return [*lines, "Loss:   not measured. Pass a few examples to have it measured."]
     held = f"on {figure.examples} examples that set nothing"
     error = 10 ** (-figure.safe_db / 20)
-    lost = f"the output keeps about {figure.safe_db:.1f} dB (an error of {error:.1%})"
+    lost = f"the output keeps {figure.safe_db:.1f} dB (an error of {error:.1%})"
     if outcome.words and outcome.words[1]:
         changed, count = outcome.words
         lines.append(
@@ -86,7 +85,8 @@ def _lines(outcome: Outcome) -> list[str]:
         )
         lines.append(f"        The logits keep {figure.safe_db:.1f} dB.")
     else:
-        lines.append(f"Loss:   {lost}, {held}. {POOR_DB:.0f} dB is mostly enough.")
+        lines.append(f"Loss:   {lost}, {held}.")
+        lines.append(f"        That is a cautious figure, and {POOR_DB:.0f} dB is mostly enough.")
     lines += [f"        Note that {remark}." for remark in figure.remarks]
     lines += [f"        It loses {channel}, beside far larger ones." for channel in figure.drowned]
     if outcome.noisiest:

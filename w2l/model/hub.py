@@ -43,7 +43,9 @@ class HubFolder:
             raise InputError(f"{folder} has no model.onnx; export one with examples/hub_to_onnx.py")
         try:
             return cls(model, _features(folder), *_classes(folder))
-        except (AttributeError, LookupError, TypeError) as error:
+        except InputError:
+            raise
+        except (AttributeError, LookupError, TypeError, ValueError, OverflowError) as error:
             raise InputError(f"{folder}: its JSON files are not a CTC model's; {SAVE}") from error
 
     @property
