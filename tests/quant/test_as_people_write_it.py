@@ -130,7 +130,8 @@ def dead(kind):
     "kind", ["gamma 0", "dead", "nearly silent", "dead gate", "dead sum", "faint slope"]
 )
 def test_no_model_is_refused_for_its_scales(kind, scheme):
-    file, kept = through_a_file(dead(kind), X, UNSEEN / 2, scheme)
+    examples = noise(54, 12, 4)  # so that 40 are left to fit on
+    file, kept = through_a_file(dead(kind), examples, UNSEEN / 2, scheme)
     assert kept > 28 and file.equal_codes >= file.codes * (0.97 if file.inexact_ops else 1)
 
 

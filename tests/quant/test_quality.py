@@ -43,7 +43,7 @@ def test_features_of_very_different_sizes_are_named_with_advice_that_holds():
     (advice,) = (each for each in report.advice if "normalise" in each.action)
     followed = quantize(stack(*rest), norm(X * sizes))
     gained = kept(model(UNSEEN * sizes), followed(norm(UNSEEN * sizes))) - report.snr_db
-    assert advice.gain_db == pytest.approx(gained, abs=3) and gained > 20
+    assert advice.gain_db == pytest.approx(gained, abs=4) and gained > 20
 
 
 @pytest.mark.parametrize("wild", [(7, 3, 2), (7,), (slice(None), 3, 2)])

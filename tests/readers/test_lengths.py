@@ -158,7 +158,7 @@ CASES = [
 @pytest.mark.parametrize("seed, scheme", CASES)
 def test_the_file_agrees_with_the_model_at_every_length(build, seed, scheme, tmp_path):
     model, run = build(seed, tmp_path / "m.onnx")
-    examples = list(bounded(64, FRAMES))
+    examples = list(bounded(128, FRAMES))
     if scheme != "dynamic" and "mean beside" in chosen(
         KERAS if build is from_keras else ONNX, seed
     ):
