@@ -110,7 +110,7 @@ class Examples:
         return dataclasses.replace(self, specs=specs, growth=max(2 * sizes[0] / sizes[1], 2))
 
     def a_little_shorter(self) -> list[Row]:
-        """If all have one length: a few cut by a frame or three, which a model may pad otherwise."""
+        """If all have one length: a few cut by up to three frames, which a model pads otherwise."""
         shapes = [spec.shape[1:] for spec in tf.nest.flatten(self.specs)]
         if len({*map(_shapes, self.rows)}) > 1 or all(x.is_fully_defined() for x in shapes):
             return []
