@@ -162,7 +162,7 @@ def test_the_file_agrees_with_the_model_at_every_length(build, seed, scheme, tmp
     if scheme != "dynamic" and "mean beside" in chosen(
         KERAS if build is from_keras else ONNX, seed
     ):
-        examples += [*bounded(16, 3), *bounded(16, 4)]  # or a short input's mean would clip
+        examples += [*bounded(64, 3), *bounded(64, 4)]  # or a short input's mean would clip
     content = export_model(quantize(model, examples, scheme), examples[:2]).content
     taken = 0
     for frames in (1, 2, 3, 4, 9, 13, 25, 37, 50 * FRAMES + 1):
