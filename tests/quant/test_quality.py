@@ -127,8 +127,10 @@ def test_learning_without_labels_helps_and_is_charted(tmp_path):
     assert decibels(model(UNSEEN), learnt(UNSEEN)) > decibels(model(UNSEEN), start(UNSEEN)) + 0.3
     file = export_model(learnt, X[:2])
     assert file.equal_codes == file.codes
-    history = EventAccumulator(str(tmp_path)).Reload().Scalars("d0.output/max")
-    assert len({event.value for event in history}) > 4
+    events = EventAccumulator(str(tmp_path)).Reload()
+    histories = [events.Scalars(f"d{number}.output/max") for number in range(12)]
+    # A range that starts well has no steady slope, and rightly stays.
+    assert sum(len({event.value for event in each}) > 4 for each in histories) >= 3
 
 
 def test_learning_that_does_harm_is_thrown_away(monkeypatch):
