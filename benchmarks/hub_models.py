@@ -30,12 +30,13 @@ PEERS = ("float", "8-bit", "4-bit")
 Hub = tuple[FrontEnd, dict[int, str]]
 
 
-def hearing(path: Path, hub: Hub) -> Callable[[Samples], str]:
+def hearing(path: Path, hub: Hub | None) -> Callable[[Samples], str]:
     if path.suffix == ".tflite":
         recognizer = Recognizer(path)
         return lambda samples: recognizer.transcribe(samples, 16000).text
     import onnxruntime
 
+    assert hub is not None
     options, (front_end, texts) = onnxruntime.SessionOptions(), hub
     options.intra_op_num_threads = 1
     model = onnxruntime.InferenceSession(path, options)
@@ -51,7 +52,7 @@ def hearing(path: Path, hub: Hub) -> Callable[[Samples], str]:
     return hear
 
 
-def transcribed(path: Path, hub: Hub, clips: list[Path], saved: Path) -> dict[str, str]:
+def transcribed(path: Path, hub: Hub | None, clips: list[Path], saved: Path) -> dict[str, str]:
     found = json.loads(saved.read_text()) if saved.exists() else {}
     if missing := [clip for clip in clips if clip.stem not in found]:
         hear = hearing(path, hub)
@@ -59,6 +60,17 @@ def transcribed(path: Path, hub: Hub, clips: list[Path], saved: Path) -> dict[st
         found[clip.stem] = normalise(hear(read_audio(clip)[0]))
         write_atomically(saved, json.dumps(found))
     return found
+
+
+def word_error_rate(
+    path: Path, speech: Path, part: str, work: Path, hub: Hub | None = None
+) -> float:
+    clips = sorted((speech / part).rglob("*.flac"))[:: EVERY[part]]
+    lines = (x for file in (speech / part).rglob("*.trans.txt") for x in file.read_text().splitlines())
+    said = dict(line.split(" ", 1) for line in lines)
+    work.mkdir(parents=True, exist_ok=True)
+    found = apart(transcribed, path, hub, clips, work / f"{zlib.crc32(path.read_bytes()):08x}.json")
+    return jiwer.wer([normalise(said[x.stem]) for x in clips], [found[x.stem] for x in clips])
 
 
 def timed(path: Path, hub: Hub, clips: list[Path]) -> tuple[float, float]:
@@ -124,21 +136,15 @@ def main() -> None:
         f"onnxruntime, {x}": apart(peer, x, model, work / f"{x}.onnx") for x in options.peers
     }
     systems |= {path.stem: path for path in options.files}
-    clips = {name: sorted((options.speech / name).rglob("*.flac")) for name in EVERY}
-    lines = (x for name in EVERY for x in (options.speech / name).rglob("*.trans.txt"))
-    said = dict(line.split(" ", 1) for x in lines for line in x.read_text().splitlines())
+    clips = sorted((options.speech / "test-clean").rglob("*.flac"))[::TIMED]
 
     rows, first = [], None
     for name, path in systems.items():
         size = sum(part.stat().st_size for part in path.parent.glob(f"{path.name}*"))
-        saved, row = work / f"{zlib.crc32(path.read_bytes()):08x}.json", [name, f"{size / 1e6:.1f}"]
-        for part in options.sets:
-            chosen = clips[part][:: EVERY[part]]
-            found = apart(transcribed, path, hub, chosen, saved)
-            texts = [normalise(said[x.stem]) for x in chosen], [found[x.stem] for x in chosen]
-            row.append(f"{jiwer.wer(*texts):.2%}")
+        rates = (word_error_rate(path, options.speech, x, work, hub) for x in options.sets)
+        row = [name, f"{size / 1e6:.1f}", *(f"{rate:.2%}" for rate in rates)]
         if not options.untimed:
-            seconds, memory = apart(timed, path, hub, clips["test-clean"][::TIMED])
+            seconds, memory = apart(timed, path, hub, clips)
             first = first or seconds
             row += [f"{seconds / first:.2f}", f"{memory:,.0f}"]
         rows.append(row)

@@ -14,6 +14,7 @@ HYDRA_COMMANDS = {
     "train": "train a model; takes Hydra overrides such as experiment=an4",
     "export": "write a run's verified .tflite file; takes Hydra overrides such as run_dir=DIR",
 }
+RULES = ("learned", "clipped", "frozen")
 DATA_HELP = "a manifest (JSON Lines, CSV, TSV), a corpus folder, or demo"
 
 
@@ -157,6 +158,9 @@ def _add_quantize(sub: argparse.ArgumentParser) -> None:
     )
     sub.add_argument(
         "--steps", type=steps, metavar="N", help="of learning without labels; 0 is none"
+    )
+    sub.add_argument(
+        "--rule", choices=RULES, default="learned", help="how ranges move in those steps (learned)"
     )
     sub.add_argument("--bytes", type=size, metavar="N", help="mix 8, 4 and 2 bits to fit this size")
     sub.add_argument("--log-dir", metavar="DIR", help="for TensorBoard's charts of that learning")

@@ -18,7 +18,8 @@ log = logging.getLogger(__name__)
 def run(options: Namespace) -> int:
     logging.getLogger("w2l").setLevel(logging.WARNING)  # the bars say what is going on
     choices = {"bits": _pairs(options.bits, "--bits", int), "budget_bytes": options.bytes}
-    recipe = Recipe.of(options.scheme, keep_float=_listed(options.keep_float), **choices)
+    choices |= {"keep_float": _listed(options.keep_float), "rule": options.rule}
+    recipe = Recipe.of(options.scheme, **choices)
     onnx: dict[str, Any] = {"inputs": options.input, "outputs": options.output}
     onnx["fill"] = _pairs(options.fill, "--fill", float)
     speech = options.features, options.alphabet, options.blank

@@ -185,7 +185,7 @@ def _plain_file(
 ) -> Any:
     flatbuffer, lowered = plain_file(model, examples, micro, wiring)
     content = pack(flatbuffer)
-    comparison, runner = parity.Comparison(content, model, lowered), FileRunner(content, 1)
+    comparison, runner = parity.Comparison(content, model, lowered), FileRunner(content)
     for row, wanted in _one_by_one(for_many_calls(model, examples), examples):
         comparison.add(examples.batch([row]), wanted, runner.codes(row))
     with use_mode(model, Mode.FLOAT):

@@ -11,6 +11,7 @@ import numpy as np
 from w2l.graph import writer
 from w2l.graph.dynamic import spelt
 from w2l.graph.records import Graph, Op, Tensor, has_batch
+from w2l.parallel import network_threads
 from w2l.readers.source import Row
 from w2l.runtime.model.network import Runner
 
@@ -63,8 +64,8 @@ def _pieces(graph: Graph) -> Iterator[Graph]:
             start = stop
 
 
-def runner_for(graph: Graph, threads: int = 2) -> Runner:
-    runner = Runner(writer.pack(writer.to_flatbuffer(spelt(graph))), threads)
+def runner_for(graph: Graph) -> Runner:
+    runner = Runner(writer.pack(writer.to_flatbuffer(spelt(graph))), network_threads())
     release(graph.ops)
     return runner
 

@@ -151,7 +151,7 @@ class Job:
     def _chosen(self, recipe: Recipe, run: Callable[[Recipe], Result]) -> Result:
         """The simplest file that keeps enough."""
         placed = any(isinstance(op.options.get("layer"), FakeQuant) for op in self.graph.ops)
-        if placed or recipe.names_a_range:
+        if placed or (recipe.names_a_range and not recipe.budget_bytes):
             return replace(run(recipe.under("u8")), why="it was given ranges or rules of your own")
         if why := self._why_not_static(recipe):
             return replace(run(recipe.under("dynamic")), why=why)

@@ -11,6 +11,7 @@ from w2l.errors import InputError
 from w2l.graph import passes
 from w2l.graph.records import Graph
 from w2l.graph.writer import to_flatbuffer
+from w2l.parallel import network_threads
 from w2l.quant.examples import Examples
 from w2l.quant.lowering.walk import Lowered, lower_ends
 from w2l.quant.lowering.wiring import Wiring
@@ -84,8 +85,8 @@ def _in_file(shapes: dict[str, Any], symbolic: Any) -> dict[str, Any]:
 class FileRunner:
     """Takes one example in real values, and gives its outputs in real values."""
 
-    def __init__(self, content: bytes, threads: int = 2) -> None:
-        self.runner = Runner(content, threads)
+    def __init__(self, content: bytes) -> None:
+        self.runner = Runner(content, network_threads())
 
     def codes(self, row: Row) -> list[NDArray[Any]]:
         inputs = []
