@@ -8,7 +8,7 @@ from benchmarks.common import an4_overrides, arguments, first_and_last_ranges, w
 from w2l.cli.tables import print_table
 
 STARTS = {"calibrated": [], "unit": ["quant.init=unit"], "wide": ["quant.init_scale=20"]}
-SETTINGS = ["init_from=an4", "train.float_steps=0", "train.quant_steps=300", "train.hold_steps=100"]
+SETTINGS = ["init_from=an4", "train.float_steps=0", "train.quant_steps=300"]
 
 
 def main() -> None:

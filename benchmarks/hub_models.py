@@ -66,7 +66,9 @@ def word_error_rate(
     path: Path, speech: Path, part: str, work: Path, hub: Hub | None = None
 ) -> float:
     clips = sorted((speech / part).rglob("*.flac"))[:: EVERY[part]]
-    lines = (x for file in (speech / part).rglob("*.trans.txt") for x in file.read_text().splitlines())
+    lines = (
+        x for file in (speech / part).rglob("*.trans.txt") for x in file.read_text().splitlines()
+    )
     said = dict(line.split(" ", 1) for line in lines)
     work.mkdir(parents=True, exist_ok=True)
     found = apart(transcribed, path, hub, clips, work / f"{zlib.crc32(path.read_bytes()):08x}.json")

@@ -7,7 +7,7 @@ defaults:
   - train: default
   - launch
   - _self_
-  - start: null  # settings that suit init_from; chosen for you where it names english or your model
+  - start: null  # settings that suit init_from; chosen for you
   - experiment: null
   - optional tuning: ${experiment}_${model}  # where one pair needs settings of its own
   - override hydra/job_logging: none

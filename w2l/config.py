@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from w2l.errors import InputError
 from w2l.runtime.alphabet import Alphabet
@@ -40,6 +40,8 @@ class DataConfig:
     blank: Steps | None = added(None)  # a Keras model's class for CTC's blank; null is the last
     # With "optional", train may be plain audio. The float model of init_from then labels it.
     transcripts: Literal["required", "optional"] = added("required", 3)
+    # Speech that init_from knows and is not to forget. For english, null takes bundled sentences.
+    earlier: str | None = added(None, 4)
 
     def __post_init__(self) -> None:
         if not (self.root or self.train):
@@ -186,8 +188,8 @@ class QuantConfig:
     rule: Literal["learned", "clipped", "ema", "frozen"]  # how ranges move
     init: Literal["calibrate", "unit"]  # start from data, or at 0..1
     init_scale: Annotated[float, Between(1e-3, 1e3)]  # multiplies the start, to study bad ones
-    range_rate: Rate  # the largest step of an end, as a share of its range's width
-    local_weight: Annotated[float, Between(0, 1e3)]  # of the local term, against the CTC loss
+    range_rate: Rate  # scales each step of an end, as a share of its range's width
+    local_weight: Annotated[float, Between(0, 1e3)]  # multiplies a lost end's steps
     distill: Share  # how much of the loss is matching the float model, in place of CTC
     bits: dict[str, Bits] = field(default_factory=dict)  # by quantizer, or by layer for its weights
     # Choose 8, 4 or 2 bits for each kernel, by what its rounding costs, so that the file fits this.
@@ -195,6 +197,7 @@ class QuantConfig:
     pointwise_bits: Bits | None = added(None, 3)  # for dense layers and 1x1 convolutions alone
     products_only: bool = added(False, 3)  # all but convolutions and dense layers stays in float
     keep_float: tuple[str, ...] = added((), 3)  # layers that stay in float, by name
+    sweep_steps: Steps | None = added(None, 4)  # for each block, before the quantized steps
 
     def __post_init__(self) -> None:
         if self.budget_bytes and not self.per_channel:
@@ -202,18 +205,8 @@ class QuantConfig:
 
     @property
     def has_narrow_kernels(self) -> bool:
-        """Those are rounded with care before the first step, and their ranges then stay."""
+        """Those are rounded with care, and learn block by block, before the first step."""
         return bool(self.budget_bytes or self.pointwise_bits)
-
-
-def with_width_defaults(quant: dict[str, Any]) -> dict[str, Any]:
-    """Fill in `auto`. On a coarse grid, each move of a range rounds many values another way, and
-    the range with the least error is not the one with the least loss."""
-    coarse = quant.get("activation_bits") in (2, 3, 4) or quant.get("weight_bits") in (2, 3)
-    gentle = coarse and quant.get("init") == "calibrate" and quant.get("init_scale") == 1
-    defaults = {"range_rate": 0.007 if gentle else 0.06, "local_weight": 0 if gentle else 1}
-    quant = quant | {key: value for key, value in defaults.items() if quant.get(key) == "auto"}
-    return quant | ({"per_channel": True} if quant.get("budget_bytes") else {})
 
 
 @dataclass(frozen=True)
@@ -251,6 +244,7 @@ class TrainConfig:
     augment: AugmentConfig
     # After the float steps, move the weights this share of the way back to those of init_from.
     keep_start: Share = added(0.0)
+    rehearse: Annotated[float, Between(0, 100)] = added(1.0, 4)  # the weight of data.earlier
     workers: Annotated[int, Between(0, 256)] | None = added(None)  # processes that build batches
 
     @property
@@ -279,7 +273,7 @@ class RunConfig:
 @dataclass(frozen=True)
 class TargetConfig:
     name: str | None  # of the file; null takes the run's scheme
-    per_channel: bool | None  # the kind of run that it needs; null takes either
+    per_channel: bool | None  # a run of the other kind is calibrated anew; null takes either
     streaming: bool  # explicit state for each layer
     chunk_frames: Annotated[int, Between(1, 3000)] | None  # output frames a call, if static
 
@@ -291,6 +285,7 @@ class ExportConfig:
     clips: str | None  # a corpus to verify and score on; null takes the run's test or dev set
     max_clips: Count | None
     shipped: Literal["english", "an4"] | None = None  # a shipped model, in place of a run
-    checkpoint: Literal["last", "best"] = "last"  # best is by the dev score of the quantized steps
+    # best is by the dev score. So is auto, but for the last step of a run from before format 4.
+    checkpoint: Literal["auto", "last", "best"] = "auto"
     beam: BeamSettings | None = None  # search settings for the file to carry
     word_shift: WordShift | None = None  # corrects the times of its words

@@ -9,3 +9,4 @@ max_seconds: 40
 max_clips: null
 blank: null
 transcripts: required
+earlier: null

@@ -19,6 +19,7 @@ train:
   learning_rate: 0.0002
   quant_learning_rate: 0.00002
   weight_decay: 0
+  rehearse: 0
   keep_start: 0.5  # on the dev speakers, halfway reads better than either end
   buckets: 1
   checkpoint_every: 100

@@ -6,7 +6,6 @@ data:
   max_clips: 600
 quant:
   budget_bytes: 3500000
-  range_rate: 0.007
 train:
   float_steps: 0
   quant_steps: 150

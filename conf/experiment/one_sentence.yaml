@@ -12,7 +12,6 @@ quant:
 train:
   float_steps: 0
   quant_steps: 400
-  hold_steps: 100
   quant_learning_rate: 0.001
   xla: false  # one clip is too little work to repay compiling
   log_every: 10

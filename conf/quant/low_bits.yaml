@@ -3,5 +3,3 @@ defaults: [u8, _self_]
 
 weight_bits: 3
 activation_bits: 3
-local_weight: 0
-range_rate: 0.007

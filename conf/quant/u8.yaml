@@ -6,11 +6,12 @@ edge_bits: 8
 rule: learned
 init: calibrate
 init_scale: 1
-range_rate: auto  # 0.06, or 0.007 at low widths
-local_weight: auto  # 1, or 0 at low widths
+range_rate: 0.06
+local_weight: 1
 distill: 0
 bits: {}
 budget_bytes: null
 pointwise_bits: null
 products_only: false
 keep_float: []
+sweep_steps: null  # 64 for narrow kernels, and otherwise 0

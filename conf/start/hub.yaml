@@ -13,6 +13,3 @@ train:
   batch_seconds: 8
   eval_every: 50
   checkpoint_every: 50
-quant:
-  range_rate: 0.002
-  local_weight: 0

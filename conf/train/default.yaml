@@ -6,6 +6,7 @@ learning_rate: 0.01
 quant_learning_rate: 0.0003
 weight_decay: 0.1
 keep_start: 0
+rehearse: 1
 batch_seconds: 32
 buckets: 2
 xla: true

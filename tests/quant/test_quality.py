@@ -3,7 +3,6 @@
 import keras
 import numpy as np
 import pytest
-import tensorflow as tf
 from keras import layers as L
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -11,7 +10,6 @@ from tests.quant.files import decibels, file_decibels, kept, noise, through_a_fi
 from tests.quant.stock_models import as_if_trained
 from w2l.export import export_model
 from w2l.quant import Mode, compare, quantize, use_mode
-from w2l.quant.learning import matching
 from w2l.quant.quality import fidelity, improving, rounding
 from w2l.runtime.model.file import op_name, unpack
 
@@ -72,7 +70,7 @@ def test_a_class_or_a_channel_that_a_huge_bias_shuts_does_no_harm(activation, bi
 def test_narrow_kernels_are_rounded_with_care_and_run_exactly(scheme, monkeypatch):
     monkeypatch.setattr(fidelity, "POOR_DB", -99)  # the warning's own report takes time
     model = deep()
-    quantized = quantize(model, X, scheme)
+    quantized = quantize(model, X, scheme, steps=0)
     file = export_model(quantized, X[:4])
     flat = unpack(file.content)
     kinds = [op_name(flat, operator) for operator in flat.subgraphs[0].operators]
@@ -83,11 +81,11 @@ def test_narrow_kernels_are_rounded_with_care_and_run_exactly(scheme, monkeypatc
     before, report = quantized(X), compare(model, quantized, UNSEEN)
     assert np.array_equal(quantized(X), before)
     assert report.worst[0].bits < 8 and "8 bits" in report.advice[0].action
-    followed = quantize(model, X, scheme, bits={report.advice[0].action.split()[1]: 8})
+    followed = quantize(model, X, scheme, steps=0, bits={report.advice[0].action.split()[1]: 8})
     gained = kept(model(UNSEEN), followed(UNSEEN)) - report.snr_db
     assert report.advice[0].gain_db == pytest.approx(gained, abs=1.2)
     monkeypatch.setattr(rounding.Rounded, "give_to", lambda *_: None)
-    assert report.snr_db > kept(model(UNSEEN), quantize(model, X, scheme)(UNSEEN)) + 2
+    assert report.snr_db > kept(model(UNSEEN), quantize(model, X, scheme, steps=0)(UNSEEN)) + 2
 
 
 @pytest.mark.filterwarnings("ignore:the quantized model keeps")
@@ -97,9 +95,9 @@ def test_each_narrow_kernel_makes_up_for_those_before_it(monkeypatch):
     for _ in range(3):
         x = x + L.Dense(16)(L.Dense(40, "relu")(x)) / 2
     model = as_if_trained(keras.Model(inputs, L.Dense(4)(x)))
-    in_turn = through_a_file(model, X, UNSEEN, scheme="w2")[1]
+    in_turn = through_a_file(model, X, UNSEEN, scheme="w2", steps=0)[1]
     monkeypatch.setattr(improving, "round_in_turn", lambda *_: {})
-    assert in_turn > decibels(model(UNSEEN), quantize(model, X, "w2")(UNSEEN)) + 3
+    assert in_turn > decibels(model(UNSEEN), quantize(model, X, "w2", steps=0)(UNSEEN)) + 3
 
 
 def test_a_convolution_with_a_long_hop_is_the_same_function():
@@ -123,47 +121,20 @@ def test_w8a8_takes_channels_that_no_one_grid_can_hold():
 @pytest.mark.slow
 def test_learning_without_labels_helps_and_is_charted(tmp_path):
     model = deep(12)
-    start, learnt = (quantize(model, X, "w2", steps=n, log_dir=tmp_path) for n in (0, 200))
+    start, learnt = (quantize(model, X, "w2", steps=n, log_dir=tmp_path) for n in (0, None))
     assert decibels(model(UNSEEN), learnt(UNSEEN)) > decibels(model(UNSEEN), start(UNSEEN)) + 0.3
     file = export_model(learnt, X[:2])
     assert file.equal_codes == file.codes
-    events = EventAccumulator(str(tmp_path)).Reload()
+    events = EventAccumulator(str(tmp_path / "block01")).Reload()
     histories = [events.Scalars(x) for x in events.Tags()["scalars"] if x.endswith("output/max")]
     # A range that starts well has no steady slope, and rightly stays.
     assert max(len({event.value for event in each}) for each in histories) > 4
 
 
-def test_learning_that_does_harm_is_thrown_away(monkeypatch):
-    moves = []
-    monkeypatch.setattr(matching.Evidence, "move", lambda *_: moves.append(1) or np.float32(0.5))
+@pytest.mark.parametrize("scheme", ["u8", "w8a8"])
+def test_learning_that_does_harm_is_thrown_away(scheme, monkeypatch, tmp_path):
+    monkeypatch.setattr("w2l.quant.sweep.learning.WEIGHT_RATE", 30.0)
     model = stack(L.Dense(8, "relu"), L.Dense(3))
-    assert np.array_equal(quantize(model, X, steps=10)(UNSEEN), quantize(model, X)(UNSEEN))
-    assert len(moves) >= 10 * 4
-
-
-def test_a_value_moves_only_on_a_steady_slope_and_no_further_than_the_loss_bears():
-    slopes = np.random.default_rng(0).normal(size=(100, 2, 500)) + [[0], [1]]
-
-    def moved(size):
-        evidence = matching.Evidence()
-        return sum(evidence.move(size * slope, 0.01, bearable=1) for slope in slopes)
-
-    by_chance, steady = moved(1)
-    assert np.abs(by_chance).mean() < 0.001 and steady.max() < -0.1
-    assert np.abs(moved(1000)).max() < 0.01
-
-
-def test_a_learnt_channel_scale_clips_less_and_keeps_the_function(monkeypatch):
-    model = stack(L.Dense(4, name="first"), L.Activation("tanh"), L.Dense(3))
-    quantized = quantize(model, X, "w8a8")
-    first = quantized.get_layer("first").output_quant
-    first.set_range(first.range_min / 6, first.range_max / 6)
-    start = decibels(model(UNSEEN), quantized(UNSEEN))
-    monkeypatch.setattr(matching, "RANGE_RATE", 0.0)
-    monkeypatch.setattr(matching, "FILTER_RATE", 0.0)
-    matcher = matching.Matcher(quantized, tf.TensorSpec([None, None, 5]), 10 ** (-start / 20))
-    for step in range(100):
-        matcher.step(tf.constant(X[step % 4 :: 4]), 1.0)
-    assert decibels(model(UNSEEN), quantized(UNSEEN)) > start + 6
-    with use_mode(quantized, Mode.FLOAT):
-        assert decibels(model(X), quantized(X)) > 90
+    learnt = quantize(model, X, scheme, steps=10, log_dir=tmp_path)
+    assert np.array_equal(learnt(UNSEEN), quantize(model, X, scheme)(UNSEEN))
+    assert EventAccumulator(str(tmp_path)).Reload().Scalars("held_out/before_db")

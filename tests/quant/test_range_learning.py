@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from w2l.quant import FakeQuant, RangeOptimizer, fake_quant
+from w2l.quant import FakeQuant, RangeOptimizer, quantize
 
 DATA = np.random.default_rng(0).normal(size=(256, 16)).astype(np.float32)
 
@@ -85,16 +85,58 @@ def test_the_weights_decay_does_not_reach_the_ranges():
     assert ends(layer) == (-80, 80)
 
 
-def test_the_local_term_is_the_log_error_for_the_range_alone():
-    layer, x = FakeQuant(bits=4, initial_range=(-1.0, 9.0)), tf.constant(DATA)
-    with tf.GradientTape(persistent=True) as tape:
-        tape.watch(x)
-        layer(x, training=True)
-        (term,) = layer.losses
-        variables = [layer.range_min.value, layer.range_max.value]
-        plain = tf.math.log(tf.reduce_mean(tf.square(fake_quant(x, *variables, bits=4) - x)))
-    assert float(term) == 0 and tape.gradient(term, x) is None
-    np.testing.assert_allclose(*(tape.gradient(t, variables) for t in (term, plain)), rtol=1e-3)
+@pytest.mark.parametrize("start", [(0.0, 1.0), (-80.0, 80.0)])
+def test_ranges_find_the_data_under_a_plain_optimizer_too(start):
+    layer = FakeQuant(initial_range=start)
+    fit(layer, 60, keras.optimizers.SGD(1e-4))
+    assert ends(layer) == pytest.approx((DATA.min(), DATA.max()), rel=0.15)
+
+
+@pytest.mark.parametrize("bits", [2, 3, 4])
+@pytest.mark.parametrize("start", [(0.0, 0.05), (-40.0, 40.0)])
+def test_a_coarse_grid_comes_near_its_least_error(bits, start):
+    layer, best = FakeQuant(bits, initial_range=start), FakeQuant(bits)
+    fit(layer, 60, keras.optimizers.SGD(0.0))
+    found, least = (np.square(each(DATA) - DATA).mean() for each in (layer, best))
+    assert found < 1.6 * least
+
+
+@pytest.mark.parametrize("plain", [True, False])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_calibrated_range_holds_still_and_stays_within_a_hard_bound(seed, plain):
+    rng, layer = np.random.default_rng(seed), FakeQuant()
+    x = np.float32(rng.normal(size=(40 * 32, 16)).clip(-2.4, 3))
+    model = keras.Sequential([keras.Input([16]), layer, keras.layers.Dense(4)])
+    model(x)
+    start, adam = ends(layer), keras.optimizers.Adam(0.01)
+    model.compile(adam if plain else RangeOptimizer(adam), "mse", jit_compile=False)
+    model.fit(x, rng.normal(size=(len(x), 4)), verbose=0)
+    assert ends(layer) == pytest.approx(start, rel=0.05)
+    assert ends(layer)[0] >= -2.4001 and ends(layer)[1] <= 3.0001
+
+
+def test_an_end_does_not_stay_far_beyond_what_it_has_seen():
+    layer = FakeQuant(initial_range=(1.6 * DATA.min(), 1.6 * DATA.max()))
+    fit(layer, 40)
+    assert ends(layer) == pytest.approx((1.1 * DATA.min(), 1.1 * DATA.max()), rel=0.05)
+
+
+def test_a_range_that_is_far_too_narrow_clips_nothing_in_training_alone():
+    layer = FakeQuant(initial_range=(0.0, 1.0))
+    assert np.abs(layer(DATA, training=True) - DATA).max() < 0.01
+    assert float(np.max(layer(DATA))) == 1
+
+
+def test_what_calibration_clips_on_purpose_stays_clipped_after_saving(tmp_path):
+    gate = [keras.layers.Dense(8, name="wide"), keras.layers.Activation("tanh")]
+    model = keras.Sequential([keras.Input([16]), *gate, keras.layers.Dense(1)])
+    gate[0].kernel.assign(30 * gate[0].kernel)
+    quantize(model, DATA, "u8").save(tmp_path / "q.keras")
+    loaded = keras.saving.load_model(tmp_path / "q.keras")
+    start = ends(before_gate := loaded.get_layer("wide").output_quant)
+    loaded.compile(RangeOptimizer(keras.optimizers.SGD(0.0)), "mse", jit_compile=False)
+    loaded.fit(DATA, model(DATA), epochs=5, verbose=0)
+    assert start[1] < 20 and ends(before_gate) == pytest.approx(start, rel=0.15)
 
 
 def test_per_channel_ranges_stay_symmetric_and_follow_their_channel():
@@ -106,8 +148,7 @@ def test_per_channel_ranges_stay_symmetric_and_follow_their_channel():
     @tf.function(autograph=False)
     def step():
         with tf.GradientTape() as tape:
-            layer(x.astype(np.float32), training=True)
-            loss = sum(layer.losses)
+            loss = tf.reduce_sum(layer(x.astype(np.float32), training=True))
         optimizer.apply(tape.gradient(loss, layer.trainable_variables))
 
     for _ in range(200):

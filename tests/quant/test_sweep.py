@@ -14,8 +14,8 @@ from w2l.quant import quantize
 from w2l.quant.conversion.job import Job
 from w2l.quant.conversion.opening import open_source, opened_source
 from w2l.quant.conversion.recipe import Recipe
-from w2l.quant.dynamic import blocks, sweep
-from w2l.quant.dynamic.learning import FreeFakeQuant
+from w2l.quant.sweep import blocks, sweep
+from w2l.quant.dynamic.learner import FreeFakeQuant
 
 pytestmark = pytest.mark.filterwarnings("ignore::w2l.errors.Notice")
 MIX = noise(6, 16, seed=5)
@@ -80,7 +80,7 @@ def test_learning_gains_over_gptq_and_the_ranges_move_in_tensorboard(tmp_path):
 def test_what_does_harm_is_not_kept(monkeypatch):
     model = residual([1.0])
     start = quantize(model, X, "dynamic_w2", steps=0)
-    monkeypatch.setattr("w2l.quant.dynamic.learning.WEIGHT_RATE", 30.0)
+    monkeypatch.setattr("w2l.quant.sweep.learning.WEIGHT_RATE", 30.0)
     assert quantize(model, X, "dynamic_w2", steps=8).content == start.content
 
 

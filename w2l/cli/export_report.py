@@ -9,6 +9,8 @@ from w2l.targets.micro import INSTALL
 def print_report(report: Report) -> None:
     parity, scores = report.parity, report.scores
     print(f"Wrote {report.file}: {report.size_bytes:,} bytes, {report.scheme}, step {report.step}.")
+    if report.step < report.run_steps:
+        print(f"Step:   it did best on dev. For step {report.run_steps}, add checkpoint=last.")
     if report.scheme == "float":
         print(f"Parity: all {parity.codes:,} logits are within 0.1% of the model's largest.")
         if not report.model_labelled:

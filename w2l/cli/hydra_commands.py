@@ -1,6 +1,7 @@
 """`train` and `export`. Hydra stops here: below, code takes frozen dataclasses."""
 
 import dataclasses
+import math
 import os
 import re
 import shlex
@@ -11,21 +12,19 @@ from typing import Any, TypeVar
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
-from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from w2l.assets import asset
-from w2l.cli.console import show_logs
-from w2l.config import MODEL_SUFFIXES, ExportConfig, RunConfig, is_hub_folder, with_width_defaults
+from w2l.cli.console import print_error, show_logs
+from w2l.cli.overrides import completed, from_run
+from w2l.config import ExportConfig, RunConfig
 from w2l.errors import InputError
 from w2l.schema import did_you_mean, flatten, parse
 
 Config = TypeVar("Config")
-
-TEXT_KEYS = r"run_dir|init_from|clips|data\.(?:root|train|dev|test|alphabet)"
 
 
 class _PastHydra(BaseException):
@@ -35,23 +34,31 @@ class _PastHydra(BaseException):
 def compose(kind: type[Config], name: str, overrides: Sequence[str] = ()) -> Config:
     """The config that `w2l NAME OVERRIDES` would run with, for scripts and tests."""
     try:
-        return _typed(kind, _compose(name, _quoted(_with_start(overrides))))
+        return _typed(kind, _compose(name, completed(overrides, name)))
     except (HydraException, OmegaConfBaseException) as error:
         raise _explain(error, name) from error
 
 
 def train(arguments: Sequence[str]) -> int:
     def task(composed: DictConfig) -> float | None:
-        config = _typed(RunConfig, composed)
-        state = HydraConfig.get()
-        if state.mode == RunMode.MULTIRUN:
-            folder = Path(config.run_dir or state.sweep.dir, str(state.job.num))
-            config = dataclasses.replace(config, run_dir=str(folder))
+        config, state = _typed(RunConfig, composed), HydraConfig.get()
+        from w2l.training.loop import Diverged, Stopped
         from w2l.training.run import train
 
-        return train(config)
+        if state.mode != RunMode.MULTIRUN:
+            return train(config)
+        sweep = Path(config.run_dir or state.sweep.dir)
+        try:
+            return train(dataclasses.replace(config, run_dir=str(sweep / str(state.job.num))))
+        except Stopped as stop:
+            raise Stopped(stop.step, sweep) from None
+        except Diverged as error:  # that is a result too, and the other jobs have yet to run
+            print_error(f"job {state.job.num}: {error}")
+            diverged.append(state.job.num)
+            return math.inf
 
-    return _launch("train", task, arguments)
+    diverged: list[int] = []
+    return _launch("train", task, arguments) or int(bool(diverged))
 
 
 def export(arguments: Sequence[str]) -> int:
@@ -71,10 +78,11 @@ def _compose(name: str, overrides: Sequence[str]) -> DictConfig:
 
 
 def _typed(kind: type[Config], composed: DictConfig) -> Config:
+    OmegaConf.register_new_resolver("from_run", from_run, replace=True)
     try:
         fields: Any = OmegaConf.to_container(composed, resolve=True, throw_on_missing=True)
-        if "quant" in fields:
-            fields["quant"] = with_width_defaults(fields["quant"])
+        if fields.get("quant", {}).get("budget_bytes"):
+            fields["quant"]["per_channel"] = True
         return parse(kind, fields)
     except MissingMandatoryValue as error:
         raise InputError(f"{error.full_key} is not set; pass {error.full_key}=PATH") from error
@@ -93,7 +101,7 @@ def _launch(name: str, task: Callable[[DictConfig], Any], arguments: Sequence[st
 
     # Hydra reads sys.argv, and prints its own tracebacks unless it is told to raise.
     os.environ["HYDRA_FULL_ERROR"] = "1"
-    argv, sys.argv = sys.argv, [f"w2l {name}", *_quoted(_with_start(arguments))]
+    argv, sys.argv = sys.argv, [f"w2l {name}", *completed(arguments, name)]
     try:
         main()
     except _PastHydra as carrier:
@@ -103,30 +111,6 @@ def _launch(name: str, task: Callable[[DictConfig], Any], arguments: Sequence[st
     finally:
         sys.argv = argv
     return 0
-
-
-def _with_start(arguments: Sequence[str]) -> list[str]:
-    """The defaults train from scratch, at rates that would undo a trained model."""
-    given = dict(argument.split("=", 1) for argument in arguments if "=" in argument)
-    source = given.get("init_from", "").strip("'\"")
-    start = "keras" if source.lower().endswith(MODEL_SUFFIXES) else source
-    start = "hub" if source and is_hub_folder(Path(source)) else start
-    chosen = start in ("keras", "english", "hub") and "start" not in given
-    added = [f"start={start}"] * chosen
-    # With every tensor in integers, such a model gives nonsense.
-    return [*added, *["quant=w8a8"] * (start == "hub" and "quant" not in given), *arguments]
-
-
-def _quoted(arguments: Sequence[str]) -> list[str]:
-    """Quote paths, whose spaces, brackets and accents Hydra's grammar would refuse."""
-    sweeping = bool({"-m", "--multirun"} & set(arguments))
-    result = []
-    for argument in arguments:
-        match = re.fullmatch(rf"({TEXT_KEYS})=(?!null$|['\"]|.*\$\{{)(.+)", argument)
-        if match and not (sweeping and re.fullmatch(r"\S+,\S+", match[2])):
-            argument = f"{match[1]}={QuotedString(match[2], Quote.single).with_quotes()}"
-        result.append(argument)
-    return result
 
 
 def _explain(error: Exception, name: str) -> InputError:

@@ -9,6 +9,8 @@ from w2l.corpus.overlap import without
 from w2l.corpus.reading import pick_split, read_any_audio, read_splits
 from w2l.errors import InputError
 
+MOST_HELD = 2.6  # times the share, so that one speaker of four may serve as a tenth
+
 
 def choose_splits(config: DataConfig) -> Splits:
     """Always train and dev, and test if there is one."""
@@ -45,28 +47,35 @@ def spread(manifest: Manifest, limit: int | None) -> Manifest:
 
 
 def hold_out(manifest: Manifest, share: float) -> tuple[Manifest, Manifest]:
-    """Split off a dev set: whole speakers where there are several, and otherwise clips.
+    """Split off a dev set: whole speakers where some make up about that share, and else clips.
 
     The choice follows a hash of the names, so neither the seed nor the order of rows changes it.
     """
     speakers = {utterance.speaker for utterance in manifest.utterances} - {None}
+    wanted = share * len(manifest.utterances)
 
-    def group(utterance: Utterance) -> str:
-        clip = f"{utterance.audio.parent.name}/{utterance.audio.name}@{utterance.offset}"
-        return (utterance.speaker or clip) if len(speakers) > 1 else clip
+    def clip(utterance: Utterance) -> str:
+        return f"{utterance.audio.parent.name}/{utterance.audio.name}@{utterance.offset}"
 
-    sizes = Counter(map(group, manifest.utterances))
-    if len(sizes) < 2:
-        cause = manifest.problems[0] if manifest.problems else "add clips, or pass data.dev=DATA"
-        raise InputError(f"there are too few clips to hold out a dev set; {cause}")
-    order = sorted(sizes, key=lambda name: hashlib.sha256(name.encode(errors="replace")).digest())
-    order.remove(max(order, key=sizes.__getitem__))  # the main speaker always stays in training
-    held: set[str] = set()
-    wanted = share * sizes.total()
-    for name in order:
-        if wanted > 0:
-            held.add(name)
-            wanted -= sizes[name]
+    def speaker(utterance: Utterance) -> str:
+        return utterance.speaker or clip(utterance)
+
+    for group in (speaker, clip)[len(speakers) < 2 :]:
+        sizes = Counter(map(group, manifest.utterances))
+        if len(sizes) < 2:
+            cause = (
+                manifest.problems[0] if manifest.problems else "add clips, or pass data.dev=DATA"
+            )
+            raise InputError(f"there are too few clips to hold out a dev set; {cause}")
+        order = sorted(sizes, key=lambda x: hashlib.sha256(x.encode(errors="replace")).digest())
+        order.remove(max(order, key=sizes.__getitem__))  # the main speaker always stays in training
+        held, count = set[str](), 0
+        for name in order:
+            if count < wanted and (group is clip or count + sizes[name] <= MOST_HELD * wanted):
+                held.add(name)
+                count += sizes[name]
+        if count >= wanted / 2:
+            break
     train = [utterance for utterance in manifest.utterances if group(utterance) not in held]
     dev = [utterance for utterance in manifest.utterances if group(utterance) in held]
     return Manifest(train, manifest.problems), Manifest(dev)

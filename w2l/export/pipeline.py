@@ -4,14 +4,14 @@ import dataclasses
 import json
 import logging
 import math
-import shlex
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 import tensorflow as tf
 
 from w2l.assets import asset
-from w2l.config import DataConfig, ExportConfig, QuantConfig, RunConfig, TargetConfig
+from w2l.config import DataConfig, ExportConfig, QuantConfig, TargetConfig
 from w2l.corpus.checking import Check, Rules
 from w2l.corpus.manifest import Manifest
 from w2l.corpus.reading import DEMO, pick_split, read_any_audio, read_splits
@@ -22,17 +22,21 @@ from w2l.export.c_source import c_source
 from w2l.export.golden import golden_vectors
 from w2l.export.speech_file import make_file
 from w2l.export.verification import Parity, verify
-from w2l.files import write_atomically
+from w2l.files import write_together
 from w2l.model.stock import SpeechModel
 from w2l.model.weights import folded_weights
 from w2l.quant import Mode
+from w2l.quant.quality.improving import improve
 from w2l.runs.archives import Blueprint, FloatModel, read_archive
-from w2l.runs.folder import RunFolder, read_float_model
+from w2l.runs.examples import EXAMPLE_CLIPS, examples_of
+from w2l.runs.folder import RunFolder, read_float_model, stems_from
 from w2l.runs.models import load_quantized, model_from, model_with, named_variables, restore
 from w2l.runtime import Recognizer
 from w2l.runtime.model.file import ModelFile
 from w2l.schema import parse, version_needed
 from w2l.targets import micro
+
+NO_FOUR_BITS = "this run has no 4-bit weights; use export=int8, or train with quant=w4"
 
 log = logging.getLogger(__name__)
 
@@ -71,19 +75,18 @@ class Source:
 
 def export_run(config: ExportConfig) -> Report:
     with tf.device("CPU"):  # a GPU's convolutions may not keep integer sums exact
-        return _export(_shipped(config) if config.shipped else _from_run(config), config)
+        source = _shipped(config) if config.shipped else _from_run(config)
+        return _export(_in_scheme(source, config), config)
 
 
 def _from_run(config: ExportConfig) -> Source:
     folder = RunFolder(Path(config.run_dir).expanduser()) if config.run_dir else RunFolder.latest()
     run, info = folder.read_setup()
-    _check_target_fits(config.export, run, folder)
-    model, step = load_quantized(folder, best=config.checkpoint == "best")
+    model, step = load_quantized(folder, config.checkpoint)
     run_steps = max([step, *(int(path.stem[5:]) for path in folder.checkpoint_files()[:1])])
-    if config.checkpoint == "last" and step < run.train.steps:
+    if run_steps < run.train.steps:
         log.warning("the run is unfinished; exporting step %d of %d", step, run.train.steps)
     before = FloatModel.read(folder.float_weights) if folder.float_weights.exists() else None
-    relative = "english" if run.init_from == "english" else None
     return Source(
         model,
         info.blueprint,
@@ -93,7 +96,7 @@ def _from_run(config: ExportConfig) -> Source:
         run_steps,
         run.data,
         folder.exports,
-        relative,
+        stems_from(str(folder.path)),
     )
 
 
@@ -138,19 +141,15 @@ def _export(source: Source, config: ExportConfig) -> Report:
     if in_float := target.name == "float":
         model, others = others["float"], {"float": others["float"]}
     beam, shift = config.beam, config.word_shift
-    if source.relative and (config.shipped or not shift):
+    if source.relative:
         shipped = ModelFile.read(source.relative)
-        # Fine-tuning keeps a model's sense of time, but not what suits its search.
-        beam, shift = (
-            beam or (shipped.beam if config.shipped else None),
-            shift or shipped.word_shift,
-        )
+        beam, shift = beam or shipped.beam, shift or shipped.word_shift
     settings = [each for each in (beam, shift) if each]
     parts = blueprint.spelling, blueprint.front_end, target, settings, in_float
     file, lowered = make_file(model, *parts)
     recognizer, scheme = Recognizer(file), file.metadata.scheme
     if target.name == "w4" and scheme != "w4":
-        raise InputError("this run has no 4-bit weights; use export=int8, or train with quant=w4")
+        raise InputError(NO_FOUR_BITS)
 
     step, longest = blueprint.front_end.frame_seconds, file.metadata.max_frames or math.inf
     seconds = min(source.data.max_seconds, (longest - 1) * step)
@@ -180,9 +179,8 @@ def _export(source: Source, config: ExportConfig) -> Report:
     files = {".golden.json": golden_vectors(recognizer)}
     if target.name == "micro":
         files |= c_source(file, path.stem, report.arena_bytes)
-    write_atomically(path, content)
-    for suffix, text in (files | {".json": json.dumps(asdict(report), indent=2) + "\n"}).items():
-        write_atomically(path.with_suffix(suffix), text)
+    files[".json"] = json.dumps(asdict(report), indent=2) + "\n"
+    write_together({path: content} | {path.with_suffix(key): x for key, x in files.items()})
     return report
 
 
@@ -192,19 +190,43 @@ def _file_name(target: TargetConfig, scheme: str) -> str:
     return name.replace("int8", scheme, 1) if name.startswith("int8") else name
 
 
-def _check_target_fits(target: TargetConfig, run: RunConfig, folder: RunFolder) -> None:
-    if target.per_channel in (None, run.quant.per_channel):
-        return
-    scheme = "w4" if target.name == "w4" else "int8" if target.per_channel else "u8"
-    command = ["w2l", "train", f"quant={scheme}"]
-    if folder.float_weights.exists():
-        command += [f"init_from={folder.path}", "train.float_steps=0"]
-    corpus = {key: getattr(run.data, key) for key in ("root", "train", "dev", "test", "alphabet")}
-    command += ["data=custom", *(f"data.{key}={value}" for key, value in corpus.items() if value)]
-    raise InputError(
-        f"export={target.name} needs a run with quant={scheme}; "
-        f"train one from this run's float checkpoint with: {shlex.join(command)}"
+def _in_scheme(source: Source, config: ExportConfig) -> Source:
+    """Any run gives any 8-bit scheme: its weights as they ended, calibrated anew."""
+    target, was = config.export, source.quant
+    products_only = target.name == "w8a8"
+    if target.per_channel in (None, was.per_channel) and products_only <= was.products_only:
+        return source
+    if target.name == "w4":
+        raise InputError(NO_FOUR_BITS)
+    widths = dict.fromkeys(("weight_bits", "activation_bits", "edge_bits"), 8)
+    plain: dict[str, Any] = {"bits": {}, "budget_bytes": None, "pointwise_bits": None, **widths}
+    quant = dataclasses.replace(
+        was, per_channel=bool(target.per_channel), products_only=products_only, **plain
     )
+    # Weights that were fitted to narrow grids, or hold channel scales, serve no other scheme.
+    fitted = (
+        was.has_narrow_kernels or was.products_only or min(was.weight_bits, was.activation_bits) < 8
+    )
+    ended = FloatModel(source.blueprint, folded_weights(source.model))
+    model = model_with(source.before if fitted and source.before else ended, quant, Mode.QUANTIZE)
+    try:
+        manifest = choose_splits(source.data)["train"]
+    except InputError:  # the corpus has moved
+        manifest = _clips_to_verify_on(config, source.data)[1]
+    log.info("Calibrating the run's weights for export=%s.", target.name)
+    clips = Check(
+        Rules(
+            source.blueprint.spelling,
+            source.data.max_seconds,
+            stride=1,
+            trim=source.blueprint.model.trim,
+        )
+    ).clips(spread(manifest, EXAMPLE_CLIPS), "")
+    front_end = source.blueprint.front_end
+    resampled = (front_end.resample(clip.samples, clip.sample_rate) for clip in clips)
+    energies = [front_end.energies(front_end.padded(samples)) for samples in resampled]
+    improve(model, examples_of(energies, source.blueprint).without_wild_values().sized_for(model))
+    return dataclasses.replace(source, model=model, quant=quant)
 
 
 def _clips_to_verify_on(config: ExportConfig, data: DataConfig) -> tuple[str, Manifest]:

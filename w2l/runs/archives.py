@@ -85,6 +85,7 @@ class Blueprint:
     graph: str | None = added(None, 3)  # and since then, as a plan of its layers
     pieces: tuple[str, ...] = added((), 3)  # its classes, where those are word pieces
     float_ops: bool = added(False, 4)  # that plan has layers or settings that format 3 lacks
+    stems_from: str | None = added(None, 4)  # the shipped model whose decoder settings suit it
 
     @property
     def spelling(self) -> Alphabet:

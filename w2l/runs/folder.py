@@ -5,6 +5,7 @@ import fcntl
 import itertools
 import json
 import logging
+import re
 import time
 import zlib
 from collections.abc import Iterator
@@ -84,7 +85,9 @@ class RunFolder:
 
     @classmethod
     def latest(cls) -> "RunFolder":
-        checkpoints = [p for p in RUNS.glob("**/checkpoints/step-*.npz") if p.parts[-4] != EARLIER]
+        checkpoints = [
+            p for p in RUNS.glob("**/checkpoints/step-[0-9]*.npz") if p.parts[-4] != EARLIER
+        ]
         if not checkpoints:
             raise InputError(f"there is no run under {RUNS}/; train one, or pass run_dir=DIR")
         return cls(max(checkpoints, key=lambda path: path.stat().st_mtime).parent.parent)
@@ -185,7 +188,18 @@ class RunFolder:
     def checkpoint_files(self) -> list[Path]:
         """The latest first. Unlike glob, listing a folder fails if it cannot be read."""
         files = self.checkpoints.iterdir() if self.checkpoints.exists() else ()
-        return sorted((path for path in files if path.match("step-*.npz")), reverse=True)
+        return sorted(
+            (path for path in files if re.fullmatch(r"step-[0-9]+\.npz", path.name)), reverse=True
+        )
+
+
+def stems_from(source: str | None) -> str | None:
+    """The shipped model that `init_from` names, or that the run there was fine-tuned from."""
+    folder = RunFolder(Path(source or "").expanduser())
+    if not (source and folder.info_file.is_file()):
+        return source if source == "english" else None
+    config, info = folder.read_setup()
+    return info.blueprint.stems_from or ("english" if config.init_from == "english" else None)
 
 
 def read_float_model(source: str) -> FloatModel:

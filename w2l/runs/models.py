@@ -17,7 +17,7 @@ from w2l.runs import released
 from w2l.runs.archives import Arrays, Blueprint, FloatModel
 from w2l.runs.folder import RunFolder
 
-BITS = "/bits"
+BITS, DEV_LOSS = "/bits", "dev/loss"
 
 
 def model_from(
@@ -60,12 +60,15 @@ def restore(variables: dict[str, keras.Variable], saved: Arrays) -> None:
         variable.assign(saved[name])
 
 
-def load_quantized(folder: RunFolder, best: bool = False) -> tuple[SpeechModel, int]:
-    """The model of the latest checkpoint, or of the best on dev, and that checkpoint's step."""
+def load_quantized(folder: RunFolder, which: str = "auto") -> tuple[SpeechModel, int]:
+    """The model of the "last" checkpoint, or of the "best" on dev, and that checkpoint's step."""
     config, info = folder.read_setup()
-    if best and not folder.best.exists():
+    if which == "best" and not folder.best.exists() and config.train.quant_steps:
         raise InputError(f"{folder.path} has kept no best checkpoint; export its last one")
-    checkpoint = folder.read_checkpoint(folder.best) if best else folder.latest_checkpoint()
+    best = folder.read_checkpoint(folder.best) if which != "last" and folder.best.exists() else None
+    # Earlier releases kept no loss there, and shipped the last step.
+    takes_best = best and (which == "best" or DEV_LOSS in best.variables)
+    checkpoint = best if takes_best else folder.latest_checkpoint()
     if checkpoint is None or not checkpoint.quantized:
         raise InputError(
             f"{folder.path} has no quantized checkpoint yet; resume it with the same train command"

@@ -39,3 +39,18 @@ def same_scheme(saved: QuantConfig, wanted: QuantConfig) -> bool:
     return wanted.pointwise_bits == 4 and saved == dataclasses.replace(
         wanted, weight_bits=4, pointwise_bits=None
     )
+
+
+def state_for(variables: dict[str, keras.Variable], saved: Arrays, done: int) -> Arrays:
+    """`saved` after `done` quantized steps, with what an earlier release did not keep.
+
+    Its ranges had no watch, and those of narrow kernels no place in the optimizer.
+    """
+    now = {k: v.numpy() for k, v in variables.items() if k.startswith(("optimizer/", "watch/"))}
+    slots = [name for name in now if name.startswith("optimizer/")]
+    unwatched = not any(name.startswith("watch/") for name in saved)
+    if done and not unwatched:
+        return saved
+    if all(name in saved and saved[name].shape == now[name].shape for name in slots):
+        return now | saved
+    return saved | {k: x + done * (x.dtype.kind == "i") for k, x in now.items()}  # the counters

@@ -1,6 +1,7 @@
 """Where a run goes on from. A folder that holds anything of worth is never started over."""
 
 import dataclasses
+import errno
 import logging
 import os
 import shutil
@@ -72,6 +73,15 @@ def _check_nothing_would_be_lost(folder: RunFolder) -> None:
         )
 
 
+def _copy(source: str, target: str) -> None:
+    """`copytree` would go on after an OSError, and list them all."""
+    try:
+        shutil.copy2(source, target)
+    except OSError as error:
+        fix = "free some space" if error.errno != errno.EACCES else "restore its permissions"
+        raise InputError(f"cannot keep a copy of {source}: {error.strerror}; {fix}") from error
+
+
 def prepare_extension(folder: RunFolder, config: RunConfig, checkpoint: Checkpoint) -> None:
     """If more steps are asked for, first keep a whole copy of the run as it is."""
     saved = folder.read_setup()[0].train
@@ -83,8 +93,13 @@ def prepare_extension(folder: RunFolder, config: RunConfig, checkpoint: Checkpoi
     if not copy.exists():
         partial = copy.with_name(f".{copy.name}{PARTIAL_SUFFIX}")
         leave = shutil.ignore_patterns(EARLIER, folder.tensorboard.name, ".*")
-        shutil.copytree(folder.path, partial, ignore=leave, dirs_exist_ok=True)
-        partial.rename(copy)
+        try:
+            shutil.copytree(
+                folder.path, partial, ignore=leave, copy_function=_copy, dirs_exist_ok=True
+            )
+            partial.rename(copy)
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
     log.info("Extending the run. It is kept as it was in %s.", copy)
     if not checkpoint.quantized:  # the quantized steps are done again, from the new float weights
         folder.save_checkpoint(checkpoint)

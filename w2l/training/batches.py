@@ -17,8 +17,9 @@ from w2l.config import RunConfig
 from w2l.model.front_ends import band_centres_hz
 from w2l.quant.examples import Examples
 from w2l.runs.archives import Blueprint
+from w2l.runs.examples import EXAMPLE_CLIPS, examples_of
 from w2l.runtime.alphabet import frames_needed
-from w2l.runtime.audio.features import Frames, with_flush
+from w2l.runtime.audio.features import Frames
 from w2l.training.augment import Augmenter, Rng, stretch
 from w2l.training.dataset import Dataset, EnergyStore, Example
 
@@ -26,7 +27,6 @@ WORTH_A_BUCKET = 0.4  # the share of an epoch that one more shape, and its compi
 MOST_LETTERS_A_SECOND = 25
 JOIN_TRIES = 6
 NON_SPEECH_SECONDS = 2  # at most
-EXAMPLE_CLIPS, EXAMPLE_SECONDS = 48, 10
 HEADROOM = 1.1  # lets the longest clip of a bucket be slowed down
 
 
@@ -161,17 +161,8 @@ class Batches:
 
     def examples(self, count: int = EXAMPLE_CLIPS) -> Examples:
         """Training clips from all over the corpus, as they were recorded, to calibrate on."""
-        dataset, front_end, model = self._dataset, self._front_end, self._blueprint.model
-        longest = round(EXAMPLE_SECONDS / front_end.frame_seconds)
-        clips = [
-            front_end.from_energies(dataset.store.read(example)[:longest])
-            for example in dataset.train[:: -(-len(dataset.train) // count)]
-        ]
-        if not self._blueprint.is_a_users:  # a causal network can have its clips end to end
-            joined = np.concatenate([with_flush(clip, model.look_ahead) for clip in clips])
-            rows = max(len(joined) // longest, min(len(clips), 4))
-            clips = np.split(joined[: len(joined) // rows * rows], rows)
-        return Examples(tf.TensorSpec([None, None, front_end.size]), [(clip,) for clip in clips])
+        some = self._dataset.train[:: -(-len(self._dataset.train) // count)]
+        return examples_of(map(self._dataset.store.read, some), self._blueprint)
 
     def dev(self) -> Iterator[tuple[Batch, list[str]]]:
         dataset, seconds = self._dataset, self._config.batch_seconds

@@ -90,7 +90,12 @@ class Dataset:
 
 
 def prepare(
-    config: RunConfig, splits: Splits, alphabet: Alphabet, front_end: FrontEnd, scratch: IO[bytes]
+    config: RunConfig,
+    splits: Splits,
+    alphabet: Alphabet,
+    front_end: FrontEnd,
+    scratch: IO[bytes],
+    title: str = "Data",
 ) -> Dataset:
     """List every bad entry and leave it out. `scratch` serves where the cache cannot be written."""
     size = front_end.size
@@ -116,8 +121,8 @@ def prepare(
         for split in used
     )
     log.info(
-        "Data: %d training and %d dev clips, %.1f minutes; %d left out%s.",
-        *(len(train), len(dev), index["seconds"] / 60, index["left_out"]),
+        "%s: %d training and %d dev clips, %.1f minutes; %d left out%s.",
+        *(title, len(train), len(dev), index["seconds"] / 60, index["left_out"]),
         f", and {index['tags']} tags such as [noise] dropped" if index["tags"] else "",
     )
     _show(index["problems"])

@@ -1,6 +1,7 @@
 """A model with its optimizer: one update, and a score on the dev set."""
 
 import functools
+import time
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,16 +40,20 @@ class Learner:
         config: RunConfig,
         teacher: SpeechModel | None = None,
     ) -> None:
+        """In the float steps, `teacher` is the start, and is only for rehearsal."""
         self.model, self.optimizer = model, optimizer
-        self._teacher, self._distill = teacher, config.quant.distill
+        self._teacher, self._rehearse = teacher, config.train.rehearse
         self._strategy = tf.distribute.get_strategy()
         # The float model's quantizers are off, and its ranges get no gradient.
         self.quantized = hasattr(optimizer, "range_optimizer")
+        self._distill = config.quant.distill * (self.quantized and teacher is not None)
         self._trained = {
             name: variable
             for name, variable in named_variables(model).items()
             if variable.trainable and (self.quantized or not is_range(variable))
         }
+        ends = named_variables(model).items() if self.quantized else ()
+        self._watches = {f"watch/{name}": x.watch.variable for name, x in ends if is_range(x)}
         if config.train.steps:  # its slots are twice the size of the model
             optimizer.build(list(self._trained.values()))
 
@@ -64,6 +69,7 @@ class Learner:
         self._ctc = compilable_ctc_loss if in_xla else ctc_loss
         self._apply = _graph(self._apply_everywhere, jit_compile=config.train.xla and alone)
         self._compute: Any = None
+        self.tracing_seconds = 0.0
         self.infer = for_any_shape(model)
 
     @property
@@ -73,11 +79,13 @@ class Learner:
         weights = set(map(id, self.model.weights))
         seeds = [variable for variable in self.model.variables if id(variable) not in weights]
         dropout = {f"dropout/{i}": variable for i, variable in enumerate(seeds)}
-        return named_variables(self.model) | slots | dropout
+        return named_variables(self.model) | slots | dropout | self._watches
 
-    def update(self, batch: Batch, spec: Batch) -> Update:
-        """One step on a distributed batch. A non-finite one leaves every variable as it was."""
-        if self._compute is None:
+    def update(self, batch: Any, spec: Any) -> Update:
+        """One step on a distributed batch, or on a pair whose second is to rehearse. A non-finite
+        step leaves every variable as it was."""
+        began, is_first = time.monotonic(), self._compute is None
+        if is_first:
             self._compute = _graph(
                 self._compute_everywhere, input_signature=[spec], jit_compile=self._compile_all
             )
@@ -85,35 +93,42 @@ class Learner:
         if finite:
             self._apply(gradients)
         else:
-            for variable, value in zip(self.model.non_trainable_weights, statistics, strict=True):
+            for variable, value in zip(self._statistics, statistics, strict=True):
                 variable.assign(value)
+        self.tracing_seconds += (time.monotonic() - began) * is_first
         named = zip(self._trained, gradients, strict=True)
         ranges = {name: gradient for name, gradient in named if is_range(self._trained[name])}
         return Update(float(loss), bool(finite), ranges)
 
-    def _gradients(self, batch: Batch) -> tuple[tf.Tensor, list[tf.Tensor]]:
+    def _gradients(self, batch: Any) -> tuple[tf.Tensor, list[tf.Tensor]]:
+        new, *old = [batch] if isinstance(batch, Batch) else batch
         with fusing(self._compile_parts):
-            return self._loss_and_gradients(batch)
+            with tf.GradientTape() as tape:
+                loss, objective = self._losses(new, self._distill)
+                objective += sum(self._rehearse * self._losses(each, 1.0)[1] for each in old)
+                objective += tf.reduce_sum(self.model.losses or [0.0])  # a user's regularizers
+            return loss, tape.gradient(objective, list(self._trained.values()))
 
-    def _loss_and_gradients(self, batch: Batch) -> tuple[tf.Tensor, list[tf.Tensor]]:
+    def _losses(self, batch: Batch, distill: float) -> tuple[tf.Tensor, tf.Tensor]:
+        """CTC, and its mix with the divergence from the teacher, for each letter."""
         letters = sum_over_replicas(tf.reduce_sum(tf.cast(batch.labels >= 0, tf.float32)))
-        with tf.GradientTape() as tape:
-            logits = self.model(batch.features, training=True, valid=batch.valid)
-            objective = loss = self._ctc(logits, batch, self.model.config) / letters
-            if self._teacher:
-                with tape.stop_recording():
-                    teacher = self._teacher(batch.features)
-                frames = output_frames(batch.frames, self.model.config)
-                valid = tf.sequence_mask(frames, tf.shape(logits)[1])
-                objective += self._distill * (
-                    distillation_loss(logits, teacher, valid) / letters - loss
-                )
-            objective += tf.reduce_sum(self.model.losses or [0.0])  # the local terms
-        return loss, tape.gradient(objective, list(self._trained.values()))
+        logits = self.model(batch.features, training=True, valid=batch.valid)
+        loss = self._ctc(logits, batch, self.model.config) / letters
+        if not (distill and self._teacher):
+            return loss, loss
+        wanted = tf.stop_gradient(self._teacher(batch.features))
+        frames = output_frames(batch.frames, self.model.config)
+        valid = tf.sequence_mask(frames, tf.shape(logits)[1])
+        divergence = distillation_loss(logits, wanted, valid) / letters
+        return loss, divergence if distill == 1 else loss + distill * (divergence - loss)
+
+    @property
+    def _statistics(self) -> list[keras.Variable]:
+        """What the forward pass moves, and a bad step must not."""
+        return [*self.model.non_trainable_weights, *self._watches.values()]
 
     def _compute_everywhere(self, batch: Batch) -> tuple[Any, ...]:
-        # The forward pass moves batch-norm and "ema" statistics, so keep them for a bad step.
-        statistics = [tf.identity(variable.value) for variable in self.model.non_trainable_weights]
+        statistics = [tf.identity(variable.value) for variable in self._statistics]
         per_replica = self._strategy.run(self._gradients, (batch,))
         loss, gradients = tf.nest.map_structure(
             lambda value: self._strategy.reduce("SUM", value, axis=None), per_replica

@@ -3,9 +3,7 @@
 import contextlib
 import io
 import logging
-import time
 from dataclasses import asdict
-from datetime import timedelta
 
 import numpy as np
 import soundfile
@@ -18,7 +16,8 @@ from w2l.config import RunConfig
 from w2l.corpus import mistakes
 from w2l.errors import InputError
 from w2l.quant import observe
-from w2l.quant.charts.board import Board
+from w2l.quant.charts.board import Board, chart_steps
+from w2l.quant.charts.statistics import Health
 from w2l.runs import range_history
 from w2l.runs.folder import RunFolder
 from w2l.runtime.audio.reading import Samples, read_audio
@@ -27,7 +26,9 @@ from w2l.training.batches import Batch
 from w2l.training.dataset import Example
 from w2l.training.evaluation import DevResult
 from w2l.training.learner import Learner, Update
+from w2l.training.pace import Pace
 
+EXAMINED_FRAMES = 1_500
 SAMPLE_TRANSCRIPTS = 8
 WORST_CLIPS, HEARD_SECONDS = 3, 15
 
@@ -45,19 +46,20 @@ class Recorder:
         self._board = Board(folder.tensorboard, first_step=last_kept + 1)
         self._describe(config)
         self._losses: list[float] = []
-        self._started = time.monotonic()
+        self._float_steps = config.train.float_steps
+        self._points, self.health = chart_steps(config.train.quant_steps), list[Health]()
+        self._pace = Pace(config.train)
         self._bar = progress.Progress(
             "{task.description}",
             progress.BarColumn(),
             progress.MofNCompleteColumn(),
             "{task.fields[loss]}",
-            progress.TimeRemainingColumn(),
-            "left",
+            "{task.fields[left]}",
             transient=True,
             refresh_per_second=2,
         )
         self._task = self._bar.add_task(
-            "compiling", total=self._steps, completed=self._first_step, loss=""
+            "compiling", total=self._steps, completed=self._first_step, loss="", left=""
         )
 
     def _describe(self, config: RunConfig) -> None:
@@ -81,12 +83,17 @@ class Recorder:
         self._board.close()
 
     def advance(self, step: int, learner: Learner, update: Update) -> None:
-        if step == self._first_step + 1:  # calibration says nothing of the pace
-            self._started = time.monotonic()
+        self._pace.step_done(step, learner)
         if update.applied:
             self._losses.append(update.loss)
-        loss = f"loss {update.loss:.3f}"
-        self._bar.update(self._task, completed=step, description=_phase(learner), loss=loss)
+        loss, left = f"loss {update.loss:.3f}", self._pace.left()
+        self._bar.update(
+            self._task,
+            completed=step,
+            description=_phase(learner),
+            loss=loss,
+            left=f"{left} left" if left else "",
+        )
 
     def training(self, step: int, learner: Learner, update: Update, skipped_steps: int) -> None:
         values = {
@@ -97,16 +104,30 @@ class Recorder:
         for name, gradient in update.range_gradients.items():
             values[name.replace("/range_", "/gradient_")] = float(np.sum(gradient))
         self._board.scalars(step, values)
+        self._board.overview(step, {"loss": values["train/loss"]})
         self._losses.clear()
 
-    def ranges(self, step: int, learner: Learner, batch: Batch) -> None:
-        seen = observe(learner.model, batch.features, valid=batch.valid)
-        fits = self._board.ranges(step, learner.model, seen)
-        range_history.append(self.folder.ranges_csv, step, fits)
+    def chart(self, step: int, learner: Learner, is_row: bool) -> None:
+        """From what the step itself noted. `ranges.csv` gets a row for each range if `is_row`."""
+        if is_row or step - self._float_steps in self._points:
+            fits = self._board.watched(step, learner.model)
+            range_history.append(self.folder.ranges_csv, step, fits if is_row else {})
+
+    def examine(self, step: int, learner: Learner, batch: Batch, is_row: bool) -> None:
+        """Run the model once more, for the histograms and the overview."""
+        if not (is_row or self._board.has_time):
+            return
+        with self._board.timed():
+            rows = max(EXAMINED_FRAMES // batch.features.shape[1], 1)
+            seen = observe(learner.model, batch.features[:rows], valid=batch.valid[:rows])
+            self.health = self._board.ranges(step, learner.model, seen)
+        if is_row:
+            range_history.append(self.folder.ranges_csv, step, {x.name: x.fit for x in self.health})
 
     def _scores(self, step: int, result: DevResult) -> tuple[float, float]:
         wer, cer = result.score.wer, result.score.cer
         self._board.scalars(step, {"dev/loss": result.loss, "dev/wer": wer, "dev/cer": cer})
+        self._board.overview(step, {"dev_wer": wer})
         samples = result.transcripts[:: -(-len(result.transcripts) // SAMPLE_TRANSCRIPTS)]
         self._board.table(step, "dev/transcripts", ("said", "heard"), samples)
         return wer, cer
@@ -118,6 +139,12 @@ class Recorder:
             100 * wer,
             100 * cer,
             result.loss,
+        )
+
+    def earlier_speech(self, step: int, wer: float, at_start: float) -> None:
+        self._board.overview(step, {"earlier_wer": wer})
+        log.info(
+            "  On the start's kind of speech: WER %.1f%%, from %.1f%%.", 100 * wer, 100 * at_start
         )
 
     def worst_clips(self, step: int, result: DevResult, examples: list[Example]) -> None:
@@ -137,11 +164,11 @@ class Recorder:
 
     def dev(self, step: int, learner: Learner, result: DevResult) -> None:
         wer, cer = self._scores(step, result)
-        pace = (time.monotonic() - self._started) / max(step - self._first_step - 1, 1)
-        left = timedelta(seconds=round(pace * (self._steps - step)))
+        left = self._pace.left()
+        more = f"; about {left} left" if left and step < self._steps else ""
         log.info(
-            "Step %d/%d (%s): dev WER %.1f%%, CER %.1f%%, loss %.3f; about %s left.",
-            *(step, self._steps, _phase(learner), 100 * wer, 100 * cer, result.loss, left),
+            "Step %d/%d (%s): dev WER %.1f%%, CER %.1f%%, loss %.3f%s.",
+            *(step, self._steps, _phase(learner), 100 * wer, 100 * cer, result.loss, more),
         )
 
 

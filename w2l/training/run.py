@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import logging
+import shlex
 import signal
 import tempfile
 import threading
@@ -19,10 +20,11 @@ from w2l.corpus.reading import locate
 from w2l.corpus.splitting import choose_splits
 from w2l.errors import InputError
 from w2l.model.front_ends import build_front_end
-from w2l.runs import range_history, resuming
+from w2l.quant.charts.overview import worst_of
+from w2l.runs import resuming
 from w2l.runs.archives import Blueprint, FloatModel
 from w2l.runs.folder import RunFolder, RunInfo
-from w2l.training import distribution
+from w2l.training import distribution, rehearsal
 from w2l.training.batches import Batches
 from w2l.training.dataset import Dataset, prepare
 from w2l.training.labelling import model_labelled
@@ -55,28 +57,30 @@ def train(config: RunConfig) -> float | None:
             stack.enter_context(folder.locked())
         config = resuming.as_it_was_started(folder, config)
         checkpoint = resuming.resume_point(folder, config)
-        if checkpoint and checkpoint.step == config.train.steps:
+        finished = checkpoint and checkpoint.step == config.train.steps
+        if not finished:
+            doing = f"Resuming at step {checkpoint.step} in" if checkpoint else "Training in"
+            log.info("%s %s, on %s.", doing, folder.path, distribution.describe(strategy))
+
+        def scratch() -> IO[bytes]:
+            return stack.enter_context(tempfile.TemporaryFile(dir=folder.path if chief else None))
+
+        dataset, info = prepare_data(config, splits, start, scratch())
+        if checkpoint:
+            info = _check_same_data(folder, info)
+        if checkpoint and finished:
             log.info(
                 "%s is finished, and stays as it is. Raise train.quant_steps to go on, or pass a "
                 "new run_dir to train again.",
                 folder.path,
             )
             return checkpoint.dev_wer
-        log.info(
-            "%s %s, on %s.",
-            f"Resuming at step {checkpoint.step} in" if checkpoint else "Training in",
-            *(folder.path, distribution.describe(strategy)),
-        )
-
-        scratch = stack.enter_context(tempfile.TemporaryFile(dir=folder.path if chief else None))
-        dataset, info = prepare_data(config, splits, start, scratch)
-        if checkpoint:
-            info = _check_same_data(folder, info)
         step = checkpoint.step if checkpoint else None
         fingerprint = repr(
             (step, info.data_digest, config.seed, config.model, config.quant, config.train)
         )
         distribution.check_agreement(strategy, zlib.crc32(fingerprint.encode()) % 2**24)
+        corpus = rehearsal.earlier_speech(config, start)
         if start:
             start = fitted_to_data(start, info.blueprint)
         dataset = model_labelled(dataset, start, config)
@@ -86,18 +90,26 @@ def train(config: RunConfig) -> float | None:
             folder.write_setup(config, info)
 
         recorder = stack.enter_context(Recorder(folder, config, step)) if chief else None
-        batches = Batches(dataset, info.blueprint, config, strategy.num_replicas_in_sync)
+        replicas = strategy.num_replicas_in_sync
+        batches = Batches(dataset, info.blueprint, config, replicas)
+        earlier = (
+            rehearsal.batches_of(corpus, config, info.blueprint, replicas, scratch())
+            if corpus
+            else None
+        )
         stop = stack.enter_context(_stop_on_signal())
         stack.enter_context(batches.in_workers(distribution.batch_workers(config.train.workers)))
-        loop = Loop(config, info.blueprint, batches, folder, strategy, recorder, stop)
+        loop = Loop(config, info.blueprint, batches, folder, strategy, recorder, stop, earlier)
         loop.run(start, checkpoint)
     if loop.skipped_steps:
         log.warning("%d steps were skipped for a non-finite loss or gradient.", loop.skipped_steps)
-    if chief and config.train.quant_steps:
-        for advice in range_history.advice(folder.ranges_csv, config.quant):
-            log.info("Note: %s", advice)
-    log.info("Done. Export it with: w2l export run_dir=%s", folder.path)
-    log.info("See the ranges with: tensorboard --logdir %s", folder.path)
+    for each in worst_of(recorder.health) if recorder and config.train.quant_steps else ():
+        if each.remedy:
+            log.info("Note: the range %s %s; %s.", each.name, each.fault, each.remedy)
+    if chief and config.train.quant_steps and loop.best[2] != config.train.steps:
+        log.info("Step %d did best on dev, so export takes that one.", loop.best[2])
+    log.info("Done. Export it with: w2l export %s", shlex.quote(f"run_dir={folder.path}"))
+    log.info("See the ranges with: tensorboard --logdir %s", shlex.quote(str(folder.path)))
     return loop.dev_wer
 
 
@@ -105,7 +117,7 @@ def _with_absolute_paths(config: RunConfig) -> RunConfig:
     """Export may run from another folder. The bundled corpus keeps its name, and so can move."""
     paths = {
         key: str(locate(path).absolute())
-        for key in ("root", "train", "dev", "test")
+        for key in ("root", "train", "dev", "test", "earlier")
         if (path := getattr(config.data, key)) and locate(path) == Path(path).expanduser()
     }
     return dataclasses.replace(config, data=dataclasses.replace(config.data, **paths))  # type: ignore[arg-type]

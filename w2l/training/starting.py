@@ -10,7 +10,7 @@ from w2l.model.stock import SpeechModel
 from w2l.model.weights import folded_weights, with_new_alphabet
 from w2l.quant import calibrate, quantizers
 from w2l.runs.archives import Blueprint, FloatModel, read_arrays
-from w2l.runs.folder import RunFolder, read_float_model
+from w2l.runs.folder import RunFolder, read_float_model, stems_from
 from w2l.runs.models import load_quantized
 from w2l.training.batches import Batch
 from w2l.training.importing import from_model_file, from_named_arrays
@@ -45,6 +45,8 @@ def adopt_start(config: RunConfig) -> tuple[RunConfig, FloatModel | None]:
         start = _what_a_run_learned(RunFolder(path)) or read_float_model(config.init_from)
         if (start.blueprint.model, start.blueprint.features) != (config.model, config.features):
             log.info("The model and features are those of init_from=%s.", config.init_from)
+        origin = dataclasses.replace(start.blueprint, stems_from=stems_from(config.init_from))
+        start = FloatModel(origin, start.weights)
     model, features = start.blueprint.model, start.blueprint.features
     if start.blueprint.pieces or is_hub_folder(path):
         data = dataclasses.replace(config.data, alphabet=start.blueprint.alphabet)
@@ -88,4 +90,4 @@ def is_a_conversion(config: RunConfig) -> bool:
     usual = (quant.init, quant.init_scale, quant.activation_bits, quant.weight_bits)
     given = config.init_from and not config.train.float_steps
     needs_it = quant.has_narrow_kernels or quant.products_only
-    return usual == ("calibrate", 1, 8, 8) and bool(given or needs_it)
+    return usual == ("calibrate", 1, 8, 8) and bool(given or needs_it or quant.sweep_steps)

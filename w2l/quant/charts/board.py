@@ -8,7 +8,6 @@ import re
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import asdict
 from pathlib import Path
 
 import keras
@@ -21,11 +20,22 @@ from tensorboard.plugins.custom_scalar import layout_pb2
 from tensorboard.plugins.custom_scalar.summary import pb as layout_summary
 from tensorboard.plugins.text.summary_v2 import text_pb
 
-from w2l.quant.charts.statistics import RangeFit, measure, real_values
+from w2l.quant.charts import statistics
+from w2l.quant.charts.overview import picture, worst_of
+from w2l.quant.charts.statistics import Health, RangeFit, real_values
 from w2l.quant.learning.control import Observation, quantizers
 
+OVERVIEW = "0_overview"  # TensorBoard sorts its groups, and opens the first
+TIME_SHARE = 0.02  # of a run, for running the model once more to chart it
+OPEN_GROUPS = 6  # of Custom Scalars, since each open chart makes its own requests
+LEAST_POINTS = 16
 HISTOGRAM_BINS = 60
-HISTOGRAM_SAMPLE = 50_000
+HISTOGRAM_SAMPLE = 20_000
+
+
+def chart_steps(count: int) -> set[int]:
+    """Those of `count` steps at which a short run charts its ranges, from 0 to the last."""
+    return set(np.linspace(0, count, LEAST_POINTS).round().astype(int).tolist())
 
 
 class Board:
@@ -35,7 +45,8 @@ class Board:
         folder.mkdir(parents=True, exist_ok=True)
         name = f"events.out.tfevents.{time.time():.6f}.{os.getpid()}"
         self._writer = tf.io.TFRecordWriter(str(folder / name))
-        self._charted = False
+        self._order: list[str] = []  # of the ranges, as they run
+        self._charted, self._began, self._spent, self._dearest = -1, time.monotonic(), 0.0, 0.0
         self._write(Event(file_version="brain.Event:2"))
         # This tells TensorBoard to forget what an interrupted run logged from here on.
         self._write(Event(step=first_step, session_log=SessionLog(status=SessionLog.START)))
@@ -60,21 +71,56 @@ class Board:
         lines += ["|".join(map(_plain_text, row)) for row in rows]
         self.summary(step, text_pb(tag, "\n".join(f"|{line}|" for line in lines)))
 
+    def overview(self, step: int, values: Mapping[str, float]) -> None:
+        self.scalars(step, {f"{OVERVIEW}/{key}": value for key, value in values.items()})
+
+    @contextlib.contextmanager
+    def timed(self) -> Iterator[None]:
+        began = time.monotonic()
+        yield
+        self._dearest = time.monotonic() - began
+        self._spent += self._dearest
+
+    @property
+    def has_time(self) -> bool:
+        """For one more of what was `timed`, besides the one at the end."""
+        return self._spent + 2 * self._dearest < TIME_SHARE * (time.monotonic() - self._began)
+
+    def watched(self, step: int, model: keras.layers.Layer) -> dict[str, RangeFit]:
+        """Log each range against its tensor in the latest training step."""
+        by_name = {quantizer.name: quantizer for quantizer in quantizers(model)}
+        found = ((name, statistics.watched(by_name[name])) for name in self._order or by_name)
+        return self._fits(step, {name: fit for name, fit in found if fit})
+
     def ranges(
         self, step: int, model: keras.layers.Layer, seen: Mapping[str, Observation]
-    ) -> dict[str, RangeFit]:
-        """Log each range against its tensor, and return what was logged."""
-        if not self._charted:
-            self.summary(step, layout_summary(_layout(seen)))
-            self._charted = True
+    ) -> list[Health]:
+        """Log each range against these tensors, with their histograms and the overview."""
         by_name = {quantizer.name: quantizer for quantizer in quantizers(model)}
-        fits = {name: measure(by_name[name], observation) for name, observation in seen.items()}
-        self.scalars(
-            step,
-            {f"{name}/{key}": v for name, fit in fits.items() for key, v in asdict(fit).items()},
-        )
-        histograms = [_histogram(f"{name}/values", real_values(o)[0]) for name, o in seen.items()]
-        self.summary(step, Summary(value=histograms))
+        found = [statistics.examine(by_name[name], each) for name, each in seen.items()]
+        self._fits(step, {each.name: each.fit for each in found})
+        entries = [_histogram(f"{name}/values", real_values(o)[0]) for name, o in seen.items()]
+        content, width, height = picture(found)
+        image = Summary.Image(width=width, height=height, encoded_image_string=content)
+        entries.append(Summary.Value(tag=f"{OVERVIEW}/ranges", image=image))
+        self.summary(step, Summary(value=entries))
+        rows = [
+            (x.name, f"{x.fit.snr_db:.1f}", f"{x.used_codes} of {x.codes}", x.fault, x.remedy)
+            for x in (*worst_of(found), *found)
+        ]
+        header, count = ("range", "dB", "used codes", "it", "so"), len(rows) - len(found)
+        self.table(step, f"{OVERVIEW}/worst", header, rows[:count])
+        self.table(step, "ranges/all", header, rows[count:])
+        return found
+
+    def _fits(self, step: int, fits: dict[str, RangeFit]) -> dict[str, RangeFit]:
+        if not self._order:
+            self._order = list(fits)
+            self.summary(step, layout_summary(_layout(fits)))
+        if step != self._charted:
+            values = {f"{name}/{k}": x for name, fit in fits.items() for k, x in vars(fit).items()}
+            self.scalars(step, values)
+        self._charted = step
         return fits
 
     def close(self) -> None:
@@ -102,10 +148,12 @@ def _layout(names: Iterable[str]) -> layout_pb2.Layout:
             for end in ("min", "max")
         ]
         margin = layout_pb2.MarginChartContent(series=series)
-        charts[name.split(".")[0]].append(layout_pb2.Chart(title=name, margin=margin))
-    return layout_pb2.Layout(
-        category=[layout_pb2.Category(title=layer, chart=each) for layer, each in charts.items()]
-    )
+        charts[name.rpartition(".")[0] or name].append(layout_pb2.Chart(title=name, margin=margin))
+    groups = [
+        layout_pb2.Category(title=layer, chart=each, closed=place >= OPEN_GROUPS)
+        for place, (layer, each) in enumerate(charts.items())
+    ]
+    return layout_pb2.Layout(category=groups)
 
 
 def _histogram(tag: str, values: NDArray[np.float32]) -> Summary.Value:

@@ -23,16 +23,15 @@ from w2l.quant.conversion.building import build
 from w2l.quant.conversion.planning import plan
 from w2l.quant.conversion.recipe import Recipe
 from w2l.quant.dynamic.model import DynamicModel
-from w2l.quant.dynamic.sweep import swept
+from w2l.quant.dynamic.sweeping import swept
 from w2l.quant.dynamic.widths import names_of, rounded_plainly, widths_for
 from w2l.quant.examples import Examples
 from w2l.quant.layers.fake_quant import FakeQuant
 from w2l.quant.learning.control import note_fitted
-from w2l.quant.learning.matching import match
 from w2l.quant.lowering.file import FileRunner, Unexportable, plain_file
 from w2l.quant.lowering.wiring import Wiring, trace
 from w2l.quant.quality.calibration import NotFinite
-from w2l.quant.quality.fidelity import POOR_DB, Figure, Judge
+from w2l.quant.quality.fidelity import POOR_DB, Figure
 from w2l.quant.quality.improving import improve
 from w2l.readers.float_file import outputs_of, weight_count
 from w2l.readers.source import Row
@@ -195,15 +194,10 @@ class Job:
         with progress.stage(f"Calibrating {recipe.scheme}"):
             self._check_layers(wiring := trace(model, fitting.specs), fitting)
             try:
-                noisiest = improve(model, fitting, kept, wiring)
+                noisiest = improve(model, fitting, kept, wiring, steps, log_dir, self.logits)
             except NotFinite:
                 self._float_outputs(fitting)
                 raise
-        if steps:
-            learning, judging = fitting.split()
-            match(
-                model, learning, Judge(model, (judging or learning).few_batches(16)), steps, log_dir
-            )
         note_fitted(model, fitting.rows)
         return Result(recipe.scheme, model, noisiest=noisiest, wiring=wiring)
 

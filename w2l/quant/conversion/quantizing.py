@@ -11,7 +11,7 @@ import numpy as np
 
 from w2l import progress
 from w2l.errors import InputError, Notice
-from w2l.quant.charts.statistics import measure
+from w2l.quant.charts.statistics import examine
 from w2l.quant.conversion.job import Job, Quantized, Result, outputs_of_file
 from w2l.quant.conversion.opening import open_source, opened_source
 from w2l.quant.conversion.recipe import Recipe
@@ -55,7 +55,7 @@ def quantize(
         bits: widths by name. A layer's name sets its weights, and `layer.output` its output.
         rule: how ranges move in training; or that by the name of a layer or a quantizer.
         verbose: print each tensor with its range and its error, and then `compare`'s report.
-        steps: of learning to match the float model, with no labels. By default the scheme chooses.
+        steps: for each block, to match the float model with no labels. 64 below 8 bits, else 0.
         keep_float: layers that are to stay in float. "input" and "output" make the ends float.
         log_dir: where those steps write their TensorBoard charts.
         inputs, outputs: tensors of an ONNX model at which to cut it.
@@ -72,11 +72,7 @@ def quantize(
     source = open_source(model, inputs=inputs, outputs=outputs, fill=fill)
     translation, given = opened_source(source, examples)
     job = Job(translation.graph, given, source.name, (source.inputs_as, source.outputs_as))
-    with (
-        progress.shown()
-        if steps or (recipe.dynamic and recipe.is_narrow)
-        else contextlib.nullcontext()
-    ):
+    with progress.shown() if steps or (recipe.is_narrow and steps is None) else contextlib.nullcontext():
         result = job.run(recipe, steps, log_dir)
     if result.why and (verbose or result.scheme != "u8"):
         message = f"the scheme is {result.scheme}, since {result.why}"
@@ -131,7 +127,7 @@ def _print_fits(result: Result, examples: Examples) -> None:
     width = max(map(len, [*by_name, "tensor"]))
     print(f"{'tensor':{width}}  bits        min        max  clipped  signal/error")
     for name, seen in observe(model, next(iter(examples))).items():
-        fit = measure(by_name[name], seen)
+        fit = examine(by_name[name], seen).fit
         ends = f"{fit.min:10.4g} {fit.max:10.4g}"
         error = f"{fit.clipped_share:8.2%} {fit.snr_db:10.1f} dB"
         print(f"{name:{width}}  {by_name[name].bits:4} {ends} {error}")

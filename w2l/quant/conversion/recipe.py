@@ -27,9 +27,7 @@ class Recipe:
     or last kernel."""
 
     scheme: str = "u8"
-    dynamic: bool = (
-        False  # only the weights have grids, and XNNPACK quantizes each frame as it runs
-    )
+    dynamic: bool = False  # only weights have grids, and XNNPACK quantizes each frame as it runs
     budget_bytes: int | None = None  # which a dynamic scheme meets by mixing widths
     per_channel: bool = False  # int8 weights with a range for each channel, in place of uint8
     products_only: bool = False  # all but convolutions and dense layers stays in float
@@ -43,7 +41,7 @@ class Recipe:
     rules: Mapping[str, str] = field(default_factory=dict)  # a layer's name stands for all of it
     keep_float: Collection[str] = ()
     settings: Mapping[str, Any] = field(default_factory=dict)  # for every FakeQuant
-    sample_every: int = 1  # for the local terms of activations
+    sample_every: int = 1  # of the frames that an activation's range is judged by
     names: set[str] = field(default_factory=set)  # of what it has made, and of their layers
     _weighted: set[str] = field(default_factory=set)
 

@@ -13,7 +13,7 @@ from w2l.graph.front_end import before_logarithms
 from w2l.graph.kinds import PRODUCTS
 from w2l.graph.records import Graph, Op
 from w2l.quant.conversion.recipe import Recipe
-from w2l.quant.dynamic.blocks import frames_of
+from w2l.quant.sweep.blocks import frames_of, typical_frames
 from w2l.readers.float_file import data_in, release, weight_count
 from w2l.schema import did_you_mean
 
@@ -53,14 +53,6 @@ def widths_for(graph: Graph, recipe: Recipe) -> Widths:
                 "convolution takes 8, 4 or 2, and any other only 8"
             )
     return widths
-
-
-def typical_frames(layers: Collection[Op]) -> int:
-    """How many frames the median weight multiplies."""
-    frames, sizes = zip(
-        *((frames_of(op.output), op.options["kernel"].size) for op in layers), strict=True
-    )
-    return int(np.quantile(frames, 0.5, weights=sizes, method="inverted_cdf"))
 
 
 def _busy(layers: Collection[Op]) -> list[Op]:

@@ -25,6 +25,7 @@ class Grid:
     zero_point: tf.Tensor  # the code that stands for exactly 0
     first_code: int
     last_code: int
+    opened: tf.Tensor | None = None  # codes beyond both ends, while a range is on its way out
 
     def position(self, x: tf.Tensor) -> tf.Tensor:
         """How many steps `x` lies from zero, before rounding."""
@@ -32,16 +33,20 @@ class Grid:
 
     def clamp(self, steps: tf.Tensor) -> tf.Tensor:
         lowest, highest = self.first_code - self.zero_point, self.last_code - self.zero_point
+        if self.opened is not None:
+            lowest, highest = lowest - self.opened, highest + self.opened
         return tf.minimum(tf.maximum(steps, lowest), highest)
 
     # These two let a grid be an argument of a `tf.function`.
     def __tf_flatten__(self) -> tuple[tuple[int, int], tuple[tf.Tensor, ...]]:
         tensors = self.low, self.high, self.scale, self.zero_point
-        return (self.first_code, self.last_code), tensors
+        return (self.first_code, self.last_code), (*tensors, self.opened)[
+            : 5 - (self.opened is None)
+        ]
 
     @classmethod
     def __tf_unflatten__(cls, codes: Any, tensors: Any) -> "Grid":
-        return cls(*tensors, *codes)
+        return cls(*tensors[:4], *codes, *tensors[4:])
 
 
 def make_grid(

@@ -1,12 +1,12 @@
 """What the data says about a range: its extremes, its best fit, and its rounding error."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 from w2l.quant.grids.fusing import fusable
-from w2l.quant.grids.gradients import with_gradient
-from w2l.quant.grids.grid import Grid, make_grid, snap_gradients, sum_like
+from w2l.quant.grids.grid import Grid, make_grid, sum_like
 
 CANDIDATES = 24  # calibration tries this many ranges, each SHRINK times the one before
 SHRINK = 0.88
@@ -59,32 +59,55 @@ def best_fit(
     return low * best, high * best
 
 
-def local_term(
-    x: tf.Tensor, grid: Grid, valid: tf.Tensor | None = None, every: int = 1
-) -> tf.Tensor:
-    """A loss of value zero, whose gradient is that of log(squared error), for the range alone.
+class Side(NamedTuple):
+    """What lies on one side of zero. All but `extreme` are sums, in spacings of the grid."""
 
-    A bad range can flatten the network's output, and with it the task's gradient. This term needs
-    nothing from the other layers, and the log makes its pull the same for tensors of any size.
-    It reads one frame in `every`, and none that `valid` marks as padding.
-    """
-    squared, *gradients = _squared_error(tf.stop_gradient(x), grid, valid, every)
-    # A tensor that lies on the grid has no error at all.
-    pull = 2 / (grid.scale * (sum_over_replicas(squared) + 1e-3))
-    return with_gradient(
-        lambda *_: tf.zeros([]), lambda upstream, *_: [upstream * pull * g for g in gradients]
-    )(grid.low, grid.high)
+    extreme: tf.Tensor
+    excess: tf.Tensor  # by which values pass the end
+    clipping: tf.Tensor  # the squares of that
+    rounding: tf.Tensor  # the squared error of all that is not clipped, on either side
+    signal: tf.Tensor  # half of the squares of all values
+    clipped: tf.Tensor  # a count
+    count: tf.Tensor  # of all values
+    peak: tf.Tensor  # the extreme of this side alone
+
+
+def sides(
+    x: tf.Tensor, grid: Grid, valid: tf.Tensor | None, every: int, matters: Sequence[Any]
+) -> list[Side]:
+    """Below zero and above it. It reads one frame in `every`, and none that `valid` marks as
+    padding. A value counts for no more than `matters`, on each side."""
+    parts = _sides(tf.stop_gradient(x), grid, valid, every, *matters)[None]
+    if tf.distribute.has_strategy() and not tf.distribute.in_cross_replica_context():
+        parts = tf.distribute.get_replica_context().all_gather(parts, 0)
+    peaks, sums = tf.reduce_max(parts[:, :, 0], 0), tf.reduce_sum(parts[:, :, 1:], 0)
+    extremes = tf.maximum(peaks, 0.0)
+    if grid.low.shape.rank:  # a range per channel is symmetric, so its two sides are one
+        extremes, sums = tf.maximum(extremes, extremes[::-1]), sums + sums[::-1]
+    return [Side(extremes[n], *tf.unstack(sums[n]), peaks[n]) for n in (0, 1)]
 
 
 @fusable
-def _squared_error(
-    x: tf.Tensor, grid: Grid, valid: tf.Tensor | None, every: int
-) -> list[tf.Tensor]:
-    """In steps, with the error's pull on the min and on the max."""
-    real = unpadded(x, valid)
-    at = grid.position(real[..., ::every, :] if every > 1 else real)
-    error = grid.clamp(tf.round(at)) - at
-    return [sum_like(tf.square(error), grid.low), *snap_gradients(error, at, grid)[1:]]
+def _sides(
+    x: tf.Tensor, grid: Grid, valid: tf.Tensor | None, every: int, below: Any, above: Any
+) -> tf.Tensor:
+    if every > 1 and x.shape.rank > 2:
+        x, valid = x[..., ::every, :], None if valid is None else valid[..., ::every]
+    share = 1.0 if valid is None else tf.reduce_mean(tf.cast(valid, tf.float32))
+    x = tf.reshape(unpadded(x, valid), [-1, *grid.low.shape])
+    at = grid.position(tf.clip_by_value(x, -below, above))
+    nearest = tf.round(at)
+    beyond = nearest - grid.clamp(nearest)
+    rounding = tf.reduce_sum(tf.where(beyond == 0, tf.square(nearest - at), 0.0), 0)
+    signal = tf.reduce_sum(tf.square(at), 0) / 2
+    count = tf.ones_like(signal) * (share * tf.cast(tf.shape(x)[0], tf.float32))
+
+    def side(extreme: tf.Tensor, excess: tf.Tensor) -> list[tf.Tensor]:
+        sums = tf.reduce_sum(excess, 0), tf.reduce_sum(tf.square(excess), 0)
+        return [extreme, *sums, rounding, signal, tf.reduce_sum(tf.sign(excess), 0), count]
+
+    low = side(-tf.reduce_min(x, 0), tf.nn.relu(-beyond))
+    return tf.stack([low, side(tf.reduce_max(x, 0), tf.nn.relu(beyond))])
 
 
 def sum_over_replicas(value: tf.Tensor) -> tf.Tensor:

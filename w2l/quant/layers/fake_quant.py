@@ -1,18 +1,19 @@
 """The Keras layer that owns one range."""
 
+import dataclasses
 import enum
-import warnings
 import weakref
 from collections.abc import Callable
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
-from w2l.errors import Notice
 from w2l.graph.records import Tensor
 from w2l.quant.grids import ranges
 from w2l.quant.grids.grid import MIN_WIDTH, Grid, check_bits, make_grid, snap
+from w2l.quant.grids.watch import Watch
 from w2l.quant.layers import tracing
 
 RULES = ("learned", "clipped", "ema", "frozen")
@@ -32,40 +33,20 @@ class Mode(enum.Enum):
     CALIBRATE = "fit the range to this batch, then round"
 
 
-class OwnSideOfZero(keras.constraints.Constraint):
-    """Guards an end of a range under a plain optimizer. RangeOptimizer takes it off."""
-
-    warned = False
-
-    def __init__(self, is_min: bool) -> None:
-        self.is_min = is_min
-
-    def __call__(self, end: tf.Tensor) -> tf.Tensor:
-        if not OwnSideOfZero.warned:
-            OwnSideOfZero.warned = True
-            warnings.warn(
-                "quantization ranges are training under a plain optimizer, whose steps do not "
-                "suit them; wrap it as w2l.quant.RangeOptimizer(optimizer)",
-                Notice,
-                stacklevel=2,
-            )
-        return tf.minimum(end, 0.0) if self.is_min else tf.maximum(end, 0.0)
-
-
 @keras.saving.register_keras_serializable("w2l")
 class FakeQuant(keras.layers.Layer):
     """Rounds a tensor to a grid of `2**bits` values between a min and a max that learn.
 
     Args:
         bits: 2 to 8.
-        rule: how the range moves. "learned": the full gradient and the local term. "clipped": the
-            stock op's gradient. "ema": a moving average of the extremes. "frozen": not at all.
+        rule: how the range moves. "learned": by the full gradient, as `grids/watch.py` has it.
+            "clipped": by the stock op's. "ema": a moving average of the extremes. "frozen": never.
         initial_range: (min, max) to start from. By default the first batch calibrates the range,
             unless that batch is constant.
         per_channel: one symmetric range for each channel of the last axis, for int8 weights.
-        local_weight: the weight of the local term against the task's loss. By default 1, but a
-            calibrated range of 2 or 3 bits goes without, and takes smaller steps.
-        sample_every: the local term reads every n-th frame, to save time on long sequences.
+        local_weight: multiplies the steps by which a lost range descends its own tensor's error.
+            With 0, only the task's gradient moves it.
+        sample_every: that error is from every n-th frame, to save time on long sequences.
         ema_rate: how far the "ema" rule moves towards each batch's extremes.
         all_codes: a range per channel also takes the code below its min, so that 2 bits hold
             -2, -1, 0 and 1 steps.
@@ -88,6 +69,7 @@ class FakeQuant(keras.layers.Layer):
         ema_rate: float = 0.01,
         all_codes: bool = False,
         fitted_on: str = "",
+        matters: tuple[float | None, float | None] = (None, None),
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs | {"dtype": "float32"})  # 16-bit floats cannot hold a grid
@@ -99,8 +81,8 @@ class FakeQuant(keras.layers.Layer):
         self.rule = rule
         self.initial_range = initial_range and tuple(initial_range)
         self.per_channel = per_channel
-        gentle = local_weight is None and bits <= 3 and initial_range is None
-        self.local_weight = 1.0 if local_weight is None and not gentle else local_weight
+        self.local_weight = 1.0 if local_weight is None else local_weight
+        self._matters = matters  # as `Watch.accept` left it, in a model that is being loaded
         self.sample_every = sample_every
         self.ema_rate = ema_rate
         self.all_codes = all_codes and per_channel
@@ -124,19 +106,24 @@ class FakeQuant(keras.layers.Layer):
                 shape=input_shape[-1:] if self.per_channel else (),
                 initializer=keras.initializers.Constant(value),
                 trainable=self.rule in ("learned", "clipped"),
-                constraint=OwnSideOfZero(is_min=name == RANGE_NAMES[0]),
                 aggregation="mean",
             )
             for name, value in zip(RANGE_NAMES, (low, high), strict=True)
         )
-        # This is how RangeOptimizer tells ranges from weights, and finds an end's other end.
-        self.range_min.ends = self.range_max.ends = (self.range_min, self.range_max)
-        self.range_min.pace = self.range_max.pace = 1.0 if self.local_weight is not None else 0.12
-        OwnSideOfZero.warned = False
+        rescue = self.local_weight * (self.rule == "learned")
+        for end, side, matters in zip(self.ends, (-1, 1), self._matters, strict=True):
+            # This is how RangeOptimizer tells ranges from weights, and finds an end's other end.
+            end.ends = self.ends
+            end.watch = end.constraint = Watch(side, end.shape, rescue, matters)
+            end.pace = 1.0  # its share of the rate, as long as no training batch has been watched
         if self.initial_range is None:
             self.calibrated = self.add_weight(
                 name="calibrated", initializer="zeros", trainable=False, aggregation="mean"
             )
+
+    @property
+    def ends(self) -> tuple[keras.Variable, keras.Variable]:
+        return self.range_min, self.range_max
 
     @property
     def offset(self) -> Any:
@@ -222,14 +209,33 @@ class FakeQuant(keras.layers.Layer):
             grid = self.grid
             return grid.clamp(grid.position(x)) * grid.scale
 
-        self._follow_data(ranges.unpadded(tf.stop_gradient(x), valid), training, typical)
+        if self.mode is Mode.CALIBRATE or not self._settled or (training and self.rule == "ema"):
+            self._follow_data(ranges.unpadded(tf.stop_gradient(x), valid), training, typical)
         grid = self.grid
-        if training and self.trainable and self.rule == "learned" and self.local_weight:
-            self.add_loss(self.local_weight * ranges.local_term(x, grid, valid, self.sample_every))
+        if training:
+            grid = self._watched(x, grid, valid)
         y = snap(x, grid, position and position(grid), rounding_gradient=self.rule == "learned")
         if self.observer:
             self.observer(x, y, valid)
         return y
+
+    def _watched(self, x: tf.Tensor, grid: Grid, valid: tf.Tensor | None) -> Grid:
+        """A range that is far too narrow clips nothing, so the layers after it get true values."""
+        matters = [end.watch.state.matters for end in self.ends]
+        sides = ranges.sides(x, grid, valid, self.sample_every, matters)
+        low, high = (
+            end.watch.look(end.value, grid, side, self.narrow)
+            for end, side in zip(self.ends, sides, strict=True)
+        )
+        rescued = self.range_max.watch.rescue and self.range_max.trainable
+        opened = tf.cast(low | high, tf.float32) * 2.0**16
+        return dataclasses.replace(grid, opened=opened) if rescued else grid
+
+    def accept(self, x: tf.Tensor) -> None:
+        """Calibration chose this range for values like these, so what it clips is meant."""
+        sides = ranges.sides(x, self.grid, None, 1, [np.inf] * 2)
+        for end, side in zip(self.ends, sides, strict=True):
+            end.watch.accept(end.value, side)
 
     def _follow_data(
         self, x: tf.Tensor, training: bool, typical: Callable[[], tf.Tensor] | None
@@ -290,7 +296,11 @@ class FakeQuant(keras.layers.Layer):
             "ema_rate",
         ]
         names += [name for name in ("all_codes", "fitted_on") if getattr(self, name)]
-        return super().get_config() | {name: getattr(self, name) for name in names}
+        config = super().get_config() | {name: getattr(self, name) for name in names}
+        matters = [float(np.min(x.watch.state.matters)) for x in self.ends] if self.built else []
+        if np.isfinite(matters).any():
+            config["matters"] = [size if size < np.inf else None for size in matters]
+        return config
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "FakeQuant":

@@ -140,14 +140,16 @@ class WeightedLayer(OneInputLayer):
         parts = kernel.reshape(-1, channels // groups, groups, kernel.shape[1] // groups)
         return parts.swapaxes(1, 2).reshape(len(parts), channels, -1)
 
+    def for_each_weight(self, by_input: np.ndarray) -> np.ndarray:
+        """In the kernel's shape, the value for the input channel that each weight reads."""
+        (rows, filters), groups = self.kernel.shape, self.group_count(len(by_input))
+        block = by_input.reshape(groups, -1).T.repeat(filters // groups, axis=1)
+        return np.tile(block, [rows // len(block), 1])
+
     def rescale(self, inputs: np.ndarray | None = None, outputs: np.ndarray | None = None) -> None:
         """Multiply the weights that read each input channel, and that write each output channel."""
-        rows, filters = self.kernel.shape
-        on_bias = on_kernel = np.ones(filters, np.float32) if outputs is None else outputs
-        if inputs is not None:
-            groups = self.group_count(len(inputs))
-            block = inputs.reshape(groups, -1).T.repeat(filters // groups, axis=1)
-            on_kernel = np.tile(block, [rows // len(block), 1]) * on_bias
+        on_bias = np.ones(self.kernel.shape[1], np.float32) if outputs is None else outputs
+        on_kernel = on_bias if inputs is None else self.for_each_weight(inputs) * on_bias
         for name, factor in (("kernel", on_kernel), ("bias", on_bias)):
             self.stored[name].assign(self.stored[name] * factor)
             if self.reversible:

@@ -100,10 +100,9 @@ class Observation:
     valid: NDArray[np.bool_] | None  # [batch, time], False on padding
 
 
-def observe(
-    model: keras.layers.Layer, inputs: Any, **call_arguments: Any
-) -> dict[str, Observation]:
-    """Run the model eagerly, and return each quantizer's tensors by name, in the order they ran."""
+@contextlib.contextmanager
+def observing(model: keras.layers.Layer) -> Iterator[dict[str, Observation]]:
+    """Collect each quantizer's tensors by name, in the order they run in eager calls."""
     check_names(model)
     seen: dict[str, Observation] = {}
 
@@ -114,8 +113,16 @@ def observe(
     for quantizer in quantizers(model):
         quantizer.observer = functools.partial(record, quantizer.name)
     try:
-        model(inputs, **call_arguments)
+        yield seen
     finally:
         for quantizer in quantizers(model):
             quantizer.observer = None
+
+
+def observe(
+    model: keras.layers.Layer, inputs: Any, **call_arguments: Any
+) -> dict[str, Observation]:
+    """Run the model eagerly, and return each quantizer's tensors by name, in the order they ran."""
+    with observing(model) as seen:
+        model(inputs, **call_arguments)
     return seen

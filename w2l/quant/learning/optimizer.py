@@ -7,6 +7,7 @@ import keras
 import tensorflow as tf
 
 from w2l.quant.grids.grid import MIN_WIDTH
+from w2l.quant.grids.watch import RANGE_RATE
 
 Rate: TypeAlias = float | keras.optimizers.schedules.LearningRateSchedule
 
@@ -19,13 +20,16 @@ def is_range(variable: keras.Variable) -> bool:
 class RelativeAdam(keras.optimizers.Optimizer):
     """Adam for ranges, with each step multiplied by the range's width.
 
-    One rate then serves a range of 0.01 and a range of 100, and an end can leave zero. The rate
-    falls as 1 / (1 + (step / settle_steps)**2) to a fiftieth, so that ranges travel, then rest.
+    One rate then serves a range of 0.01 and a range of 100, and an end can leave zero. For an end
+    that is found, the rate falls as 1 / (1 + (step / settle_steps)**2) to a fiftieth.
     """
 
     BETA = 0.9  # for both moments: gradients change by orders of magnitude as a range closes in
+    STEADY_PACE = 1 / 15  # that of a 4-bit grid, for an end that clipping pulls out at every step
 
-    def __init__(self, learning_rate: Rate = 0.06, settle_steps: int = 150, **kwargs: Any) -> None:
+    def __init__(
+        self, learning_rate: Rate = RANGE_RATE, settle_steps: int = 150, **kwargs: Any
+    ) -> None:
         super().__init__(learning_rate=learning_rate, **kwargs)
         self.settle_steps = settle_steps
 
@@ -54,10 +58,11 @@ class RelativeAdam(keras.optimizers.Optimizer):
         step = tf.cast(self.iterations, tf.float32)
         # With equal betas the two bias corrections reduce to one, and |direction| <= 1.
         direction = mean / (tf.sqrt(square * (1 - self.BETA ** (step + 1))) + 1e-20)
-        rate = learning_rate * tf.maximum(1 / (1 + tf.square(step / self.settle_steps)), 0.02)
-        moved = variable - end.pace * rate * width * direction
-        # Each end stays on its own side of zero, so the two can never cross.
-        self.assign(variable, tf.minimum(moved, 0.0) if end is low else tf.maximum(moved, 0.0))
+        settling = tf.maximum(1 / (1 + tf.square(step / self.settle_steps)), 0.02)
+        outwards = tf.nn.relu(-end.watch.side * direction)
+        found = tf.maximum(end.watch.pace, self.STEADY_PACE * tf.square(outwards))
+        pace = settling * tf.where(end.watch.state.width > 0, found, end.pace)
+        self.assign(variable, end.watch.moved(variable, learning_rate * width, direction, pace))
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"settle_steps": self.settle_steps}
@@ -67,14 +72,14 @@ class RelativeAdam(keras.optimizers.Optimizer):
 class RangeOptimizer(keras.optimizers.MultiOptimizer):
     """Sends weights to `optimizer` and ranges to their own rule, in `model.fit` or any loop.
 
-    `optimizer`'s clipping and weight decay never touch a range. `range_rate` is the largest step
-    of an end, as a share of its range's width, and may be a schedule.
+    `optimizer`'s clipping and weight decay never touch a range. `range_rate` scales every step of
+    an end, and may be a schedule.
     """
 
     def __init__(
         self,
         optimizer: keras.optimizers.Optimizer | str,
-        range_rate: Rate = 0.06,
+        range_rate: Rate = RANGE_RATE,
         settle_steps: int = 150,
         name: str | None = None,
     ) -> None:

@@ -1,6 +1,7 @@
 """Calibrate a model: even out its channels, fit each range, and round each kernel with care."""
 
 from collections.abc import Collection
+from pathlib import Path
 from typing import Any
 
 import keras
@@ -14,11 +15,13 @@ from w2l.quant.learning.control import use_mode
 from w2l.quant.lowering.wiring import Stage, Wiring, trace
 from w2l.quant.quality import channels
 from w2l.quant.quality.balancing import balance
-from w2l.quant.quality.calibration import Survey, fit_weights
+from w2l.quant.quality.calibration import Survey, fit_weights, quantizer_of
 from w2l.quant.quality.fidelity import Judge
 from w2l.quant.quality.harm import Harms
 from w2l.quant.quality.in_turn import round_in_turn
 from w2l.quant.quality.rounding import Moments
+from w2l.quant.sweep.static import Course, learning_layers
+from w2l.quant.sweep.sweep import STEPS
 
 # A slope tells only of small errors. Where a model saturates, clipping does far less harm.
 CAUTIONS = 1.0, 0.15, 0.02
@@ -27,9 +30,19 @@ CLEAR_GAIN_DB = {True: 1.5, False: 6.0}
 
 
 def improve(
-    model: keras.Layer, examples: Examples, kept: Collection[str] = (), wiring: Wiring | None = None
+    model: keras.Layer,
+    examples: Examples,
+    kept: Collection[str] = (),
+    wiring: Wiring | None = None,
+    steps: int | None = None,
+    log_dir: Path | None = None,
+    logits: bool = False,
 ) -> list[str]:
-    """`kept` names quantizers whose range is to stay. Returns the tensors, the noisiest first."""
+    """Returns the tensors, the noisiest first. `kept` names quantizers whose range is to stay.
+
+    Narrow kernels then learn block by block, and with `steps` any others do. `logits` says that the
+    output is those of classes.
+    """
     wiring = wiring or trace(model, examples.specs)
     layers = [stage.layer for stage in wiring.stages if isinstance(stage.layer, WeightedLayer)]
     layers = [layer for layer in dict.fromkeys(layers) if not layer.in_float]
@@ -46,10 +59,19 @@ def improve(
     survey = Survey(wiring, examples.mixed(), kept, add_moments)
     survey.set_ranges(harms, _best_caution(model, survey, harms, examples))
     rounded = {layer: each.rounded(compensate=True) for layer, each in moments.items()}
-    if narrow := [layer for layer in layers if layer.weight_quant.bits < 8]:
-        rounded |= round_in_turn(wiring, narrow, examples.spread(2048))
+    narrow = [layer for layer in layers if layer.weight_quant.bits < 8]
+    steps = STEPS * bool(narrow) if steps is None else steps
+    learning = [x for x in learning_layers(wiring) if steps and (x in narrow or not narrow)]
+    course = Course(model, wiring, examples, learning) if learning else None
+    if narrow:
+        rounded |= round_in_turn(wiring, narrow, (course.seen if course else examples).spread(2048))
+    for stage, x in wiring.run(next(iter(examples.mixed()))).items():
+        if (quantizer := quantizer_of(stage)) in survey.histograms:
+            quantizer.accept(x)
     for layer, weights in rounded.items():
         weights.give_to(layer)
+    if course:
+        course.take(steps, log_dir, logits)
     return harms.noisiest()
 
 

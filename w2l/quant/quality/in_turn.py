@@ -38,10 +38,10 @@ def round_in_turn(
         for n, pair in enumerate(zip(exact, rounded, strict=True)):
             exact[n], rounded[n] = theirs, ours = tuple(map(advance, pair))
             wanted = layer.products(theirs[x], layer.kernel.value)
-            lack = wanted - layer.products(ours[x], layer.kernel.value)
-            for name in (name for name in beside if ours[name].shape == lack.shape):
-                lack += theirs[name] - ours[name]
-            moments.add(ours[x], lack)
+            residual = wanted - layer.products(ours[x], layer.kernel.value)
+            for name in (name for name in beside if ours[name].shape == residual.shape):
+                residual += theirs[name] - ours[name]
+            moments.add(ours[x], residual)
             theirs[y] = layer.activate(wanted + layer.bias)
         found[layer] = result = moments.refitted()
         for ours in rounded:

@@ -31,6 +31,7 @@ class Rounded(NamedTuple):
     bias: np.ndarray
     low: np.ndarray
     high: np.ndarray
+    near: np.ndarray | None = None  # a kernel that rounds to the same codes, and is not on them
 
     @classmethod
     def of(cls, layer: WeightedLayer) -> "Rounded":
@@ -38,7 +39,7 @@ class Rounded(NamedTuple):
         return cls(*(each.numpy() for each in (layer.kernel, layer.bias, *ends)))
 
     def give_to(self, layer: WeightedLayer) -> None:
-        layer.correct(self.kernel, self.bias)
+        layer.correct(self.kernel if self.near is None else self.near, self.bias)
         layer.weight_quant.set_range(self.low, self.high)
 
 
@@ -52,8 +53,8 @@ class Moments:
         self.layer, self.count = layer, 0
         self.sums: Any = 0.0
         self.products: Any = 0.0
-        self._lack_sums: Any = 0.0
-        self._lack_products: Any = 0.0
+        self._residual_sums: Any = 0.0
+        self._residual_products: Any = 0.0
         self._shift: Any = None  # a first guess at the mean, so that float32 keeps the variance
 
     @property
@@ -62,8 +63,8 @@ class Moments:
             ENOUGH_ROWS * self.sums.shape[1], 2 * MOST_ROWS
         )
 
-    def add(self, x: tf.Tensor, lack: tf.Tensor | None = None) -> None:
-        """`lack` is what the layer's sums for `x` are short of, and are to make up."""
+    def add(self, x: tf.Tensor, residual: tf.Tensor | None = None) -> None:
+        """`residual`: the float sums minus the current ones, which the layer is to make up."""
         if not x.shape.num_elements():
             return
         channels, image = x.shape[-1], self.layer.as_image(x)
@@ -79,34 +80,39 @@ class Moments:
         self.count, self.sums = self.count + rows.shape[1], self.sums + rows.sum(axis=1)
         if groups * rows.shape[2] ** 2 <= MOST_PRODUCTS:
             self.products += tf.matmul(rows, rows, transpose_a=True).numpy()
-        if lack is not None:
-            short = lack.numpy().reshape(count, groups, -1)[::every].swapaxes(0, 1)
-            self._lack_sums += short.sum(axis=1)
-            self._lack_products += tf.matmul(rows, short, transpose_a=True).numpy()
+        if residual is not None:
+            short = residual.numpy().reshape(count, groups, -1)[::every].swapaxes(0, 1)
+            self._residual_sums += short.sum(axis=1)
+            self._residual_products += tf.matmul(rows, short, transpose_a=True).numpy()
 
-    def rounded(self, compensate: bool, snap: bool = False) -> Rounded:
-        """Without `snap`, each weight stays where it was when its turn came, which gives the same
-        codes and is a better start to train from."""
+    def rounded(self, compensate: bool) -> Rounded:
+        """Each weight stays where it was when its turn came, a better start to train from."""
         kernel, scale, limits = self._on_its_grid()
         steps = kernel / scale
         if compensate and np.ndim(self.products):
             steps = compensated(steps, self._covariance(), limits)
         whole = np.rint(steps).clip(*limits)
-        near = whole if snap else whole + (steps - whole).clip(-0.49, 0.49) if compensate else steps
-        return self._result(whole * scale)._replace(kernel=self._as_matrix(near * scale))
+        near = whole + (steps - whole).clip(-0.49, 0.49) if compensate else steps
+        return self._result(whole * scale)._replace(near=self._as_matrix(near * scale))
 
     def refitted(self) -> Rounded:
-        """With more care, for few bits: make up the lack, and choose each filter's step too."""
+        """With more care, for few bits: make up the residual, and choose each filter's step too."""
         if not np.ndim(self.products):
-            return self.rounded(compensate=False, snap=True)
+            return self.rounded(compensate=False)
         (kernel, first, limits), covariance = self._on_its_grid(), self._covariance()
-        mean, lack = self.sums / self.count, self._lack_sums / self.count
-        together = self._lack_products / self.count - mean[:, :, None] * lack[:, None]
+        mean, residual = self.sums / self.count, self._residual_sums / self.count
+        together = self._residual_products / self.count - mean[:, :, None] * residual[:, None]
         kernel = (kernel + np.linalg.solve(covariance, together)).astype(np.float32)
         free = self.layer.weight_quant.per_channel
         codes, scale = _searched(kernel, covariance, first, limits, free)
-        result, wider = self._result(codes * scale, lack), (scale / first).ravel() if free else 1
-        return result._replace(low=result.low * wider, high=result.high * wider)
+        result, wider = (
+            self._result(codes * scale, residual),
+            (scale / first).ravel() if free else 1,
+        )
+        # Where each weight would go if it alone were free, so that the doubtful ones learn first.
+        pull = covariance @ (kernel / scale - codes) / covariance.diagonal(0, 1, 2)[..., None]
+        near = self._as_matrix((codes + pull.clip(-0.49, 0.49)) * scale)
+        return result._replace(low=result.low * wider, high=result.high * wider, near=near)
 
     def _on_its_grid(self) -> tuple[np.ndarray, np.ndarray, Limits]:
         grid, kernel = self.layer.weight_quant.grid, self.layer.kernel.numpy()
@@ -122,10 +128,10 @@ class Moments:
     def _as_matrix(self, kernel: np.ndarray) -> np.ndarray:
         return kernel.swapaxes(0, 1).reshape(self.layer.kernel.shape).astype(np.float32)
 
-    def _result(self, kernel: np.ndarray, lack: Any = 0.0) -> Rounded:
+    def _result(self, kernel: np.ndarray, residual: Any = 0.0) -> Rounded:
         """With the bias that keeps the mean of each sum."""
         mean, before = self.sums / self.count + self._shift[:, 0], Rounded.of(self.layer)
-        shift = np.einsum("gk,gkf->gf", mean, self._on_its_grid()[0] - kernel) + lack
+        shift = np.einsum("gk,gkf->gf", mean, self._on_its_grid()[0] - kernel) + residual
         bias = (before.bias + shift.ravel()).astype(np.float32)
         return before._replace(kernel=self._as_matrix(kernel), bias=bias)
 

@@ -11,10 +11,10 @@ import tensorflow as tf
 from w2l import progress
 from w2l.allocator import give_back_freed_memory
 from w2l.graph.records import Graph, Op
-from w2l.quant.dynamic.blocks import Block, Values, on_batches
-from w2l.quant.layers.float_functions import compute
+from w2l.quant.sweep.blocks import Block, Values, computed, on_batches
 from w2l.readers.float_file import release
 
+HARM_BATCHES = 3
 SAMPLE = 256  # of a layer's inputs, to see how correlated they are
 SOFTER = 2.0  # divides logits: most frames are so sure that they would show nothing
 
@@ -47,10 +47,6 @@ def measure_harm(
     return harm
 
 
-def _as_it_is(op: Op, x: tf.Tensor) -> tf.Tensor:
-    return compute(op.kind, [x], op.options, {})
-
-
 def _probe(y: Any, rng: np.random.Generator, logits: bool) -> np.ndarray:
     """A random slope, whose mean square is the curvature of the loss."""
     noise = rng.standard_normal(y.shape, np.float32)
@@ -66,7 +62,9 @@ def _back_through(block: Block, values: Values, slopes: dict[str, Any], harm: Ha
     inputs_with_slopes = {name: x for name, x in inputs.items() if x.dtype == tf.float32}
 
     def watched(op: Op, x: tf.Tensor) -> tf.Tensor:
-        tape.watch(y := _as_it_is(op, x))
+        tape.watch(
+            y := op.options["function"](False, x) if op.kind == "call" else computed(op, [x])
+        )
         seen[op] = x, y
         return y
 
@@ -84,7 +82,8 @@ def _back_through(block: Block, values: Values, slopes: dict[str, Any], harm: Ha
         kernel = op.options["kernel"]
         sizes = np.var(kernel[:: len(kernel) // SAMPLE + 1], axis=0) * op.options["gain"] ** 2
         by_filter = np.square(rows_of(slope)).sum(axis=0)
-        harm.of_layer[op] += float(by_filter @ sizes) * _unexplained(rows_of(x))
+        taps = len(kernel) / x.shape[-1]
+        harm.of_layer[op] += float(by_filter @ sizes) * _unexplained(rows_of(x)) * taps
 
 
 def _unexplained(rows: np.ndarray) -> float:

@@ -1,34 +1,14 @@
-"""What a sweep keeps on disk: the activations between two blocks, and each block's codes."""
+"""The activations between two blocks, which a sweep keeps on disk."""
 
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from w2l.files import replacing
-from w2l.graph.dynamic import Codes, with_codes
-from w2l.graph.records import Op
-from w2l.quant.dynamic.batches import Batches
-from w2l.quant.dynamic.blocks import Values
-
-
-def save_codes(path: Path, rounded: Sequence[Op]) -> None:
-    arrays = []
-    for op in rounded:
-        kernel = op.options["kernel"]
-        arrays += [kernel.codes, kernel.scale, kernel.offset, kernel.bits, op.options["bias"]]
-    with replacing(path) as file:
-        np.savez(file, *arrays)
-
-
-def load_codes(path: Path, layers: Sequence[Op]) -> Iterator[Op]:
-    with np.load(path) as stored:
-        arrays = iter(stored.values())
-        for op in layers:
-            codes, scale, offset, bits, bias = (next(arrays) for _ in range(5))
-            yield with_codes(op, Codes(codes, scale, offset, int(bits)), bias)
+from w2l.quant.sweep.batches import Batches
+from w2l.quant.sweep.blocks import Values
 
 
 @dataclass(frozen=True)

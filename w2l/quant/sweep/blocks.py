@@ -1,9 +1,11 @@
 """Cut a float graph into blocks, and run one in TensorFlow, where it has gradients."""
 
+import functools
 import math
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -22,7 +24,7 @@ Values = Mapping[str, np.ndarray]  # by the names of tensors, with an axis in fr
 @dataclass(frozen=True, eq=False)
 class Block:
     graph: Graph
-    layers: Sequence[Op]  # the dense ones that are to learn
+    layers: Sequence[Op]  # the products that are to learn
 
     @property
     def specs(self) -> dict[str, tf.TensorSpec]:
@@ -33,7 +35,10 @@ class Block:
         return {name: tf.constant(values[name]) for name in self.graph.inputs}
 
     def __call__(
-        self, inputs: Mapping[str, tf.Tensor], layer: Callable[[Op, tf.Tensor], tf.Tensor]
+        self,
+        inputs: Mapping[str, tf.Tensor],
+        layer: Callable[[Op, tf.Tensor], tf.Tensor] | None = None,
+        training: bool = False,
     ) -> dict[str, tf.Tensor]:
         """`layer` computes each of `layers`."""
         values = {x: inputs[name] for name, x in self.graph.inputs.items()}
@@ -45,14 +50,33 @@ class Block:
         }
         for op in self.graph.ops:
             operands = [values[x] if x in values else batched(x.data) for x in op.inputs]
-            own = op in self.layers
-            y = layer(op, *operands) if own else compute(op.kind, operands, op.options, lengths)
+            if layer and op in self.layers:
+                y = _without_own_batch(functools.partial(layer, op), op, operands)
+            else:
+                y = computed(op, operands, lengths, training)
             values[op.output] = tf.ensure_shape(y, [None, *with_none(op.output.shape)])
         return {name: values[y] for name, y in self.graph.outputs.items()}
 
 
+def computed(op: Op, operands: Any, lengths: Any = None, training: bool = False) -> tf.Tensor:
+    if op.kind != "call":
+        return compute(op.kind, operands, op.options, lengths or {})
+    return _without_own_batch(functools.partial(op.options["function"], training), op, operands)
+
+
+def _without_own_batch(function: Callable[..., tf.Tensor], op: Op, operands: Any) -> tf.Tensor:
+    """Keras's layers know only of one batch axis."""
+    if op.kind != "call":
+        return function(*operands)
+    return tf.expand_dims(function(*(tf.squeeze(x, 1) for x in operands)), 1)
+
+
 def on_batches(graph: Graph) -> Callable[[Values], Values]:
-    """In LiteRT, which needs less time and memory, and rounds each frame as a device does."""
+    """In LiteRT if it can, which needs less time and memory, and rounds frames as a device does."""
+    if any(op.kind == "call" for op in graph.ops):
+        block = Block(graph, ())
+        traced = tf.function(lambda x: block(x), autograph=False).get_concrete_function(block.specs)
+        return lambda values: {k: y.numpy() for k, y in traced(block.given(values)).items()}
     runner = runner_for(graph)
 
     def run(values: Values) -> Values:
@@ -66,6 +90,14 @@ def on_batches(graph: Graph) -> Callable[[Values], Values]:
 def frames_of(x: Tensor) -> int:
     """At the length that the graph was read with."""
     return math.prod(map(int, x.shape[:-1]))
+
+
+def typical_frames(layers: Collection[Op]) -> int:
+    """How many frames the median weight multiplies."""
+    frames, sizes = zip(
+        *((frames_of(op.output), op.options["kernel"].size) for op in layers), strict=True
+    )
+    return int(np.quantile(frames, 0.5, weights=sizes, method="inverted_cdf"))
 
 
 def blocks_of(graph: Graph, layers: Collection[Op]) -> list[Block]:

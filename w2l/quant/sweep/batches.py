@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from w2l.graph.records import Graph
-from w2l.quant.dynamic.blocks import Values
+from w2l.quant.sweep.blocks import Values
 from w2l.readers.float_file import inputs_for
 from w2l.readers.source import Row
 
@@ -22,6 +22,7 @@ MOST_HELD = 3
 class Batches:
     inputs: Sequence[Values]  # the model's
     held: int  # so many of the first only judge
+    held_rows: Sequence[Row]
 
     @classmethod
     def of(cls, graph: Graph, rows: Sequence[Row], frames: int) -> "Batches":
@@ -35,13 +36,14 @@ class Batches:
             full = share * _size(row) * len(groups[-1]) >= FRAMES
             if groups[-1] and (full or len(groups[-1]) >= len(rows) / LEAST_BATCHES):
                 groups.append([])
-            groups[-1].append(inputs_for(graph, row))
+            groups[-1].append(row)
+        groups = [groups[number] for number in np.random.default_rng(0).permutation(len(groups))]
+        given = ([inputs_for(graph, row) for row in group] for group in groups)
         batches = [
-            {x.name: _stacked([each[x] for each in group]) for x in group[0]} for group in groups
+            {x.name: _stacked([each[x] for each in rows]) for x in rows[0]} for rows in given
         ]
-        order = np.random.default_rng(0).permutation(len(batches))
         held = min(math.ceil((len(batches) - 1) / LEAST_BATCHES), MOST_HELD)
-        return cls([batches[number] for number in order], held)
+        return cls(batches, held, [row for group in groups[:held] for row in group])
 
     def turns(self, count: int) -> list[int]:
         """Each has its turn before any has a second."""

@@ -1,0 +1,1 @@
+"""Learning without labels, one block after another, for every scheme."""
