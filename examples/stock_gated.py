@@ -1,6 +1,6 @@
-"""Train a Citrinet-like model or a small Conformer on AN4, with Keras and librosa alone.
+"""Train a small Citrinet, Conformer or DeepSpeech2 on AN4, with Keras and librosa alone.
 
-    python examples/stock_gated.py AN4 citrinet|conformer model.keras [EPOCHS]
+    python examples/stock_gated.py AN4 citrinet|conformer|deepspeech model.keras [EPOCHS]
 
 They stand for the gated models that a user already has. docs/your-model.md takes it from here.
 """
@@ -64,7 +64,22 @@ def conformer_block(x: Any, taps: int) -> Any:
     return layers.LayerNormalization()(feed_forward(x))
 
 
+def deepspeech() -> keras.Model:
+    """As in Keras's tutorial: convolutions over time and bands, and then GRUs both ways."""
+    inputs = keras.Input([None, BANDS])
+    x = layers.Reshape([-1, BANDS, 1])(inputs)
+    for taps, strides in (((7, 5), (3, 2)), ((3, 5), (1, 2))):
+        x = layers.ReLU()(normed(layers.Conv2D(16, taps, strides, "same", use_bias=False)(x)))
+    x = layers.Reshape([-1, x.shape[-2] * x.shape[-1]])(x)
+    for _ in range(2):
+        x = layers.Dropout(0.2)(layers.Bidirectional(layers.GRU(128, return_sequences=True))(x))
+    x = layers.Dropout(0.2)(layers.Dense(256, "relu")(x))
+    return keras.Model(inputs, layers.Dense(len(ALPHABET) + 1)(x))
+
+
 def network(kind: str) -> keras.Model:
+    if kind == "deepspeech":
+        return deepspeech()
     block, kernels = {
         "citrinet": (citrinet_block, [5, 7, 9, 11]),
         "conformer": (conformer_block, [15, 15, 15]),

@@ -9,6 +9,7 @@ train:
   learning_rate: 0.0005
   quant_learning_rate: 0.00002
   weight_decay: 0
+  keep_start: 0.3
   log_every: 20
   eval_every: 200
   checkpoint_every: 100

@@ -16,7 +16,8 @@ def run_file(content, *inputs):
     interpreter.allocate_tensors()
     for detail, x in zip(interpreter.get_input_details(), inputs, strict=True):
         scale, zero = detail["quantization"]
-        codes = np.clip(np.rint(x / scale) + zero, 0, 255) if scale else x
+        limits = np.iinfo(detail["dtype"]) if scale else None
+        codes = np.clip(np.rint(x / scale) + zero, limits.min, limits.max) if scale else x
         interpreter.set_tensor(detail["index"], codes[None].astype(detail["dtype"]))
     interpreter.invoke()
     found = [

@@ -105,11 +105,13 @@ def test_settings_placed_quantizers_regularizers_and_freezing_carry_over(capsys)
 
 def test_every_layer_that_cannot_be_taken_is_named_at_once():
     model = small(
-        L.LSTM(3, return_sequences=True, name="a"),
+        L.LSTM(3, "elu", return_sequences=True, name="a"),
         L.Lambda(tf.atan, name="b"),
         L.Lambda(lambda x: tf.sort(x), name="c"),
     )
-    with pytest.raises(InputError, match=r"a \(LSTM: recurrent.*, b_atan \(Atan\), c_\w+ \(TopK"):
+    with pytest.raises(
+        InputError, match=r"a \(LSTM: its activation elu.*, b_atan \(Atan\), c_\w+ \(TopK"
+    ):
         quantize(model, X)
 
 

@@ -14,8 +14,8 @@ from w2l.quant import quantize
 from w2l.quant.conversion.job import Job
 from w2l.quant.conversion.opening import open_source, opened_source
 from w2l.quant.conversion.recipe import Recipe
-from w2l.quant.sweep import blocks, sweep
 from w2l.quant.dynamic.learner import FreeFakeQuant
+from w2l.quant.sweep import blocks, sweep
 
 pytestmark = pytest.mark.filterwarnings("ignore::w2l.errors.Notice")
 MIX = noise(6, 16, seed=5)

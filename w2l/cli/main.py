@@ -149,7 +149,9 @@ def _add_quantize(sub: argparse.ArgumentParser) -> None:
         nargs="?",
         help="real inputs: .npy or .npz, or for a speech model audio or a corpus",
     )
-    sub.add_argument("-o", "--out", required=True, metavar="FILE", help="the .tflite file to write")
+    sub.add_argument(
+        "-o", "--out", required=True, metavar="FILE", help="a .tflite file, or .c for TFLite Micro"
+    )
     sub.add_argument(
         "--scheme",
         default="auto",
@@ -169,6 +171,11 @@ def _add_quantize(sub: argparse.ArgumentParser) -> None:
     names("--input", "TENSOR", "cut an ONNX model so that it starts here")
     names("--output", "TENSOR", "cut an ONNX model so that it ends here")
     names("--fill", "INPUT=VALUE", "what a mask or another setting of an ONNX model holds")
+    names("--state", "OUTPUT=INPUT", "an output that is fed back; the examples are one stream")
+    for end in ("input", "output"):
+        sub.add_argument(
+            f"--{end}-type", choices=["uint8", "int8", "float32"], help=f"of each {end}"
+        )
     sub.add_argument("--features", metavar="NAME", help="a speech model's, such as librosa_mfcc")
     sub.add_argument("--alphabet", help="its classes, in order (default: space, a to z, ')")
     sub.add_argument("--blank", type=steps, metavar="N", help="its blank's class, if not the last")

@@ -6,11 +6,13 @@ from argparse import Namespace
 from typing import Any
 
 from w2l import progress
+from w2l.cli.tables import listed
 from w2l.errors import InputError
 from w2l.export.one_command import Outcome, Request
 from w2l.export.one_command import run as run_request
 from w2l.quant.conversion.recipe import Recipe
 from w2l.quant.quality.fidelity import POOR_DB
+from w2l.targets.micro import INSTALL
 
 log = logging.getLogger(__name__)
 
@@ -24,9 +26,11 @@ def run(options: Namespace) -> int:
     onnx["fill"] = _pairs(options.fill, "--fill", float)
     speech = options.features, options.alphabet, options.blank
     given = options.model, options.examples, options.out
+    ends = {"input_type": options.input_type, "output_type": options.output_type}
+    ends["state"] = _pairs(options.state, "--state", str)
     with progress.shown():
         outcome = run_request(
-            Request(*given, recipe, options.steps, options.log_dir, onnx, *speech)
+            Request(*given, recipe, options.steps, options.log_dir, onnx, *speech, ends)
         )
     print(json.dumps(_fields(outcome)) if options.json else "\n".join(_lines(outcome)))
     if outcome.is_poor:
@@ -63,6 +67,7 @@ def _fields(outcome: Outcome) -> dict[str, Any]:
         "advice": [each._asdict() for each in outcome.report.advice] if outcome.report else [],
         "float_ops": list(file.float_ops),
         "min_runtime_version": file.min_runtime_version,
+        "arena_bytes": file.arena_bytes,
     }
 
 
@@ -73,7 +78,18 @@ def _lines(outcome: Outcome) -> list[str]:
     ]
     why = f", since {outcome.result.why}" * bool(outcome.result.why)
     lines.append(f"Scheme: {file.scheme}{why}.")
-    lines.append(f"Needs:  TensorFlow Lite {file.min_runtime_version} or later.")
+    if outcome.path.suffix.lower() == ".c":
+        beside = (outcome.path.with_suffix(x).name for x in (".h", ".tflite", ".golden.json"))
+        arena = (
+            f"an arena of {file.arena_bytes:,} bytes"
+            if file.arena_bytes
+            else f"an arena; to measure it, {INSTALL}"
+        )
+        lines += [f"Beside: {', '.join(beside)}.", f"Needs:  TFLite Micro, and {arena}."]
+    else:
+        lines.append(f"Needs:  TensorFlow Lite {file.min_runtime_version} or later.")
+    if file.float_ops:
+        lines.append(f"Float:  {listed(file.float_ops)}.")
     if figure is None:
         return [*lines, "Loss:   not measured. Pass a few examples to have it measured."]
     held = f"on {figure.examples} examples that set nothing"

@@ -9,28 +9,36 @@ from w2l.corpus.reading import pick_split, read_splits
 from w2l.corpus.splitting import spread
 from w2l.errors import InputError
 from w2l.runtime import Recognizer, read_audio
-from w2l.targets.comparison import TARGETS, Comparison, Outcome
+from w2l.runtime.model.file import plain_content
+from w2l.runtime.model.network import tried
+from w2l.targets.comparison import TARGETS, Comparison, Outcome, Subject
 
 
 def run(options: Namespace) -> int:
-    recognizer = Recognizer(options.model)
-    utterances = spread(pick_split(read_splits(options.data), "test"), options.clips).utterances
-    if not utterances:
-        raise InputError(f"{options.data} has no usable clip; see `w2l check`")
-    clips = [
-        recognizer.features(*read_audio(u.audio, u.offset, u.duration, u.channel))
-        for u in utterances
-    ]
+    if content := plain_content(options.model):
+        subject = Subject.of_any(content, tried(content, options.model), options.clips)
+    else:
+        subject = _speech(options)
     names = options.only.split(",") if options.only else TARGETS
-    outcomes = list(Comparison(recognizer, clips, options.install).run(names))
+    outcomes = list(Comparison(subject, options.install).run(names))
     if options.json:
         print(json.dumps([asdict(outcome) for outcome in outcomes]))
     else:
-        header = ("target", "status", "equal codes", "most codes off", "equal transcripts", "note")
+        answers = "equal top outputs" if content else "equal transcripts"
+        header = ("target", "status", "equal codes", "most codes off", answers, "note")
         print_table(header, map(_row, outcomes))
     # A target that was asked for by name must really have been checked.
     accepted = ("ok",) if options.only else ("ok", "missing", "unsuited")
     return int(any(outcome.status not in accepted for outcome in outcomes))
+
+
+def _speech(options: Namespace) -> Subject:
+    recognizer = Recognizer(options.model)
+    utterances = spread(pick_split(read_splits(options.data), "test"), options.clips).utterances
+    if not utterances:
+        raise InputError(f"{options.data} has no usable clip; see `w2l check`")
+    audio = (read_audio(u.audio, u.offset, u.duration, u.channel) for u in utterances)
+    return Subject.of_speech(recognizer, [recognizer.features(*each) for each in audio])
 
 
 def _row(outcome: Outcome) -> list[object]:

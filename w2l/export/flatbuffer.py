@@ -43,14 +43,22 @@ def ops_behind(model: Any, output: int, boundary: Collection[int]) -> tuple[list
     return operators[::-1], sorted(index for index in needed - {output} if index in boundary)
 
 
+def is_loop(operator: Any) -> bool:
+    return isinstance(operator.builtinOptions, tflite.WhileOptionsT)
+
+
 def cut_out(model: Any, operators: Sequence[Any], inputs: Sequence[int]) -> Any:
     """A model of just those ops, and of no tensor or weight but theirs."""
     part, graph = copy.copy(model), copy.copy(model.subgraphs[0])
     used = dict.fromkeys(index for each in operators for index in (*each.inputs, *each.outputs))
     places = {index: place for place, index in enumerate(used)}
     graph.tensors = [copy.copy(graph.tensors[index]) for index in used]
-    part.buffers = [tflite.BufferT(), *(model.buffers[tensor.buffer] for tensor in graph.tensors)]
-    for place, tensor in enumerate(graph.tensors, 1):
+    inner = list(map(copy.copy, model.subgraphs[1:])) * any(map(is_loop, operators))
+    for each in inner:
+        each.tensors = list(map(copy.copy, each.tensors))
+    tensors = [tensor for each in (graph, *inner) for tensor in each.tensors]
+    part.buffers = [tflite.BufferT(), *(model.buffers[tensor.buffer] for tensor in tensors)]
+    for place, tensor in enumerate(tensors, 1):
         tensor.buffer = place
     graph.operators = list(map(copy.copy, operators))
     for each in graph.operators:
@@ -58,5 +66,5 @@ def cut_out(model: Any, operators: Sequence[Any], inputs: Sequence[int]) -> Any:
             [places[i] for i in end] for end in (each.inputs, each.outputs)
         )
     graph.inputs, graph.outputs = [places[index] for index in inputs], graph.operators[-1].outputs
-    part.subgraphs, part.signatureDefs, part.metadata = [graph], None, None
+    part.subgraphs, part.signatureDefs, part.metadata = [graph, *inner], None, None
     return part

@@ -1,6 +1,7 @@
 """Export what `quantize` gives, or any Keras model that computes with `w2l.quant`'s layers."""
 
-from collections.abc import Sequence
+import warnings
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -10,30 +11,36 @@ import numpy as np
 import tensorflow as tf
 
 from w2l.config import FeatureConfig
-from w2l.errors import InputError
-from w2l.export import parity, speech_file
+from w2l.errors import InputError, Notice
+from w2l.export import c_source, firmware, parity, speech_file
 from w2l.export.flatbuffer import pack
 from w2l.export.verification import codes_in_two_parts
-from w2l.files import write_atomically
+from w2l.files import write_together
 from w2l.graph import writer
+from w2l.graph.dynamic import spelt
+from w2l.graph.records import Graph
 from w2l.model import front_ends
 from w2l.model.stock import StockSpeech
 from w2l.quant import Mode, quantizers, use_mode
 from w2l.quant.conversion.job import Quantized
-from w2l.quant.conversion.opening import examples_for, open_source
+from w2l.quant.conversion.opening import examples_for, open_source, with_or_without_state
 from w2l.quant.dynamic.model import DynamicModel
 from w2l.quant.examples import Examples
 from w2l.quant.learning.control import note_fitted, unfitted
-from w2l.quant.lowering.file import FileRunner, plain_file
-from w2l.quant.lowering.wiring import Wiring
+from w2l.quant.lowering.file import FileRunner, build_flatbuffer, plain_graph
+from w2l.quant.lowering.wiring import Wiring, trace
 from w2l.quant.quality.fidelity import Figure, for_many_calls
+from w2l.quant.quality.improving import improve
+from w2l.quant.state import State
 from w2l.readers.float_file import outputs_of
+from w2l.readers.from_keras import ends as keras_ends
 from w2l.runtime.alphabet import Alphabet
 from w2l.runtime.audio.features import FrontEnd
 from w2l.runtime.model.file import metadata_entry
 from w2l.runtime.model.network import Network
 
-NOT_FOR_A_FILE = (".keras", ".h5", ".hdf5", ".onnx", ".npy", ".npz", ".py", ".json", ".c", ".h")
+NOT_FOR_A_FILE = (".keras", ".h5", ".hdf5", ".onnx", ".npy", ".npz", ".py", ".json", ".h")
+END_TYPES = ("uint8", "int8", "float32")
 MOST_JUDGED = 128
 
 
@@ -49,6 +56,7 @@ class VerifiedFile:
     snr_examples: int = 0  # how many that is from
     measured_against: str = ""
     min_runtime_version: str = ""  # of TensorFlow Lite
+    arena_bytes: int | None = None  # TFLite Micro's working memory, if that is installed
 
 
 def export_model(
@@ -61,6 +69,9 @@ def export_model(
     blank: int | None = None,
     streaming: bool = False,
     micro: bool = False,
+    state: Mapping[str, str] | None = None,
+    input_type: str | None = None,
+    output_type: str | None = None,
     wiring: Wiring | None = None,
 ) -> VerifiedFile:
     """Write a quantized model, after checking the file on `examples`.
@@ -74,27 +85,42 @@ def export_model(
     `streaming` gives such a file a state for each layer that looks back.
 
     `micro` refuses what TFLite Micro would get wrong, and fixes each axis at the examples' size.
+    A `path` that ends in .c implies that, and gets C source, with a header and golden vectors.
+
+    `state` has, for each output that is fed back, its input. The model's two ranges become one.
+    The examples are then one stream, in order, and may leave those inputs out. `input_type` and
+    `output_type` are "uint8", "int8" or "float32".
+
     `wiring` is the model's trace, if one has been made.
     """
     if (alphabet is None) != (front_end is None) or (streaming and alphabet is None):
         raise InputError("a speech file needs both alphabet= and front_end=; pass the other too")
+    path = path and checked_path(path)
+    micro |= (in_c := bool(path and Path(path).suffix.lower() == ".c"))
+    ends = Ends(state or {}, input_type, output_type)
+    if alphabet and (state or input_type or output_type):
+        raise InputError("a speech file has its own ends; leave out state and the types")
     if micro and alphabet:
         raise InputError(
             "a speech file for TFLite Micro comes from a run; use w2l export export=micro"
         )
-    path = path and checked_path(path)
     speech = None
     if alphabet is not None and front_end is not None:
         spelling = Alphabet(alphabet) if isinstance(alphabet, str) else alphabet
         speech = Speech(spelling, front_ends.fixed_front_end(front_end), blank, streaming)
     if isinstance(model, DynamicModel):
-        file = _dynamic(model, examples, speech, micro)
+        file = _dynamic(model, examples, speech, micro, ends)
     elif isinstance(model, keras.Layer):
-        file = _static(model, examples, speech, micro, wiring)
+        given = _examples(model, examples, ends, wiring)
+        file = _static(model, given, speech, micro, ends, wiring)
     else:
         raise InputError("export_model takes a quantized model; pass what w2l.quant.quantize gives")
-    if path:
-        write_atomically(Path(path), file.content)
+    files: dict[Path, bytes | str] = {Path(path): file.content} if path else {}
+    if micro:
+        golden, arena = firmware.tried_on_micro(file.content, given.spread(MOST_JUDGED).rows)
+        file = replace(file, arena_bytes=arena)
+        files = firmware.files_for(Path(path or ""), file.content, golden, arena) if in_c else files
+    write_together(files)
     version = metadata_entry(file.content, writer.RUNTIME).rstrip(b"\0").decode()
     return replace(file, min_runtime_version=version)
 
@@ -105,7 +131,28 @@ def checked_path(given: str | Path) -> Path:
         raise InputError(f"{given} is a folder; pass the name of a file, such as model.tflite")
     if path.suffix.lower() in NOT_FOR_A_FILE:
         raise InputError(f"{given} is no name for a TFLite file; pass {path.stem}.tflite")
+    if path.suffix.lower() == ".c":
+        c_source.identifier(path.stem)
     return path
+
+
+@dataclass(frozen=True)
+class Ends:
+    state: Mapping[str, str]
+    input_type: str | None
+    output_type: str | None
+
+    def __post_init__(self) -> None:
+        for name in {self.input_type, self.output_type} - {None, *END_TYPES}:
+            raise InputError(f"an end cannot be {name}; use one of {', '.join(END_TYPES)}")
+
+    def types(self, graph: Graph) -> tuple[dict[str, str], dict[str, str]]:
+        """Both ends of a state take the inputs' type, so that it can be copied back."""
+        inputs = dict.fromkeys(graph.inputs, self.input_type)
+        outputs = {
+            k: self.input_type if k in self.state else self.output_type for k in graph.outputs
+        }
+        return {k: x for k, x in inputs.items() if x}, {k: x for k, x in outputs.items() if x}
 
 
 @dataclass(frozen=True)
@@ -130,9 +177,11 @@ def _figure(file: VerifiedFile, expected: Sequence[Any], found: Sequence[Any], a
 
 
 def _dynamic(
-    model: DynamicModel, examples: Any, speech: Speech | None, micro: bool
+    model: DynamicModel, examples: Any, speech: Speech | None, micro: bool, ends: Ends
 ) -> VerifiedFile:
     """The model is its file, so there is no parity to check."""
+    if {ends.input_type, ends.output_type} - {None, "float32"}:
+        raise InputError(f"a {model.scheme} file has float ends; quantize with the scheme int8")
     if micro:
         raise InputError(f"TFLite Micro cannot run {model.scheme}; quantize with the scheme int8")
     if speech:
@@ -141,30 +190,73 @@ def _dynamic(
         )
     else:
         content = model.content
-    rows: Sequence[Any] = []
+    expected: Sequence[Any] = []
+    found: Sequence[Any] = []
     if examples is not None:
-        given = Examples.of(examples, model.specs, [*model.graph.inputs]).in_graph(model.graph)
-        rows = given.having(unfitted(model, given.rows)).spread(MOST_JUDGED).rows
-    found = list(map(model.runner, rows)) if rows else []
+        names = [*model.graph.inputs], [*model.graph.outputs]
+        given = with_or_without_state(examples, model.specs, names[0], ends.state).in_graph(
+            model.graph
+        )
+        if ends.state:
+            in_float = FileRunner(writer.pack(writer.to_flatbuffer(spelt(model.in_float))))
+            state = State.of(ends.state, *names)
+            expected, found = (state.in_order(x, given.rows)[1] for x in (in_float, model.runner))
+        elif rows := given.having(unfitted(model, given.rows)).spread(MOST_JUDGED).rows:
+            expected, found = outputs_of(model.in_float, rows), list(map(model.runner, rows))
     count = sum(y.size for outputs in found for y in outputs)
     file = VerifiedFile(content, model.scheme, count, count, (), model.float_ops)
-    return _figure(file, outputs_of(model.in_float, rows) if rows else [], found, "the float model")
+    return _figure(file, expected, found, "the float model")
 
 
-def _static(
-    model: keras.Layer, examples: Any, speech: Speech | None, micro: bool, wiring: Wiring | None
-) -> VerifiedFile:
+def _examples(model: keras.Layer, examples: Any, ends: Ends, wiring: Wiring | None) -> Examples:
+    """After this, every range is set, and a state's two are one."""
     if examples is None:
         raise InputError("export checks the file on examples; pass some real inputs")
-    given = examples_for(open_source(model), examples)
+    given = examples_for(open_source(model), examples, state=ends.state)
     waiting = not all(each.built and each.has_range() for each in quantizers(model))
     given = given if wiring else given.sized_for(model)
     if waiting:
         model(batch := next(iter(given)))
         note_fitted(model, list(zip(*map(np.asarray, tf.nest.flatten(batch)), strict=True)))
+    if not ends.state or wiring:
+        return given
+    wiring, state = trace(model, given.specs), _state(model, given, ends)
+    given = given.having(
+        state.in_order(lambda x: wiring.float_outputs(given.batch([x])), given.rows)[0]
+    )
+    for (_, grid), place in zip(state.grids(wiring), state.feeds.values(), strict=False):
+        values, (low, high) = np.array([row[place] for row in given.rows]), map(float, grid.ends)
+        spans = (high - low) / max(np.ptp(values), 1e-30)
+        if np.mean((values < 1.1 * low) | (values > 1.1 * high)) > 0.01 or spans > 4:
+            message = "the examples lead to other states than set the ranges, so those are set anew"
+            warnings.warn(message, Notice, stacklevel=3)
+            improve(model, fitting := given.split()[0], wiring=wiring)
+            note_fitted(model, fitting.rows)
+            break
+    state.tie(wiring)
+    return given
+
+
+def _state(model: keras.Layer, examples: Examples, ends: Ends) -> State:
+    inputs, outputs = keras_ends.ends(model)
+    given = model(examples.batch(examples.rows[:1])) if outputs is None else outputs
+    names = keras_ends.names_of(examples.specs, "input", inputs)
+    return State.of(ends.state, names, keras_ends.names_of(given, "output", outputs))
+
+
+def _static(
+    model: keras.Layer,
+    given: Examples,
+    speech: Speech | None,
+    micro: bool,
+    ends: Ends,
+    wiring: Wiring | None,
+) -> VerifiedFile:
     judged = given.having(unfitted(model, given.rows)).spread(MOST_JUDGED)
     if speech is None:
-        content, comparison, expected, found = _plain_file(model, given, judged, micro, wiring)
+        content, comparison, expected, found = _plain_file(
+            model, given, judged, micro, ends, wiring
+        )
     else:
         content, comparison, expected, found = _speech_file(model, given, judged, speech)
     parts = (agreement := comparison.conclude()).equal_codes, agreement.codes, agreement.inexact_ops
@@ -181,16 +273,29 @@ def _one_by_one(run: Any, examples: Examples) -> Any:
 
 
 def _plain_file(
-    model: keras.Model, examples: Examples, judged: Examples, micro: bool, wiring: Wiring | None
+    model: keras.Model,
+    examples: Examples,
+    judged: Examples,
+    micro: bool,
+    ends: Ends,
+    wiring: Wiring | None,
 ) -> Any:
-    flatbuffer, lowered = plain_file(model, examples, micro, wiring)
-    content = pack(flatbuffer)
+    graph, lowered = plain_graph(model, examples, micro, wiring)
+    content = pack(build_flatbuffer(graph, lowered.scheme, micro))
     comparison, runner = parity.Comparison(content, model, lowered), FileRunner(content)
     for row, wanted in _one_by_one(for_many_calls(model, examples), examples):
         comparison.add(examples.batch([row]), wanted, runner.codes(row))
     with use_mode(model, Mode.FLOAT):
         pairs = list(_one_by_one(for_many_calls(model, judged), judged))
-    return content, comparison, [wanted for _, wanted in pairs], [runner(row) for row, _ in pairs]
+    if any(types := ends.types(graph)):
+        content = pack(build_flatbuffer(graph, lowered.scheme, micro, types))
+        parity.compare_ends(runner, runner := FileRunner(content), examples.rows[0])
+    found = [runner(row) for row, _ in pairs]
+    if ends.state and judged.rows and len({x.shape for row in judged.rows for x in row[:1]}) == 1:
+        outputs = _state(model, examples, ends).in_order(runner, examples.rows)[1]
+        by_row = dict(zip(map(id, examples.rows), outputs, strict=True))
+        found = [by_row[id(row)] for row in judged.rows]
+    return content, comparison, [wanted for _, wanted in pairs], found
 
 
 def _speech_file(quantized: Any, examples: Examples, judged: Examples, speech: Speech) -> Any:

@@ -53,6 +53,7 @@ class Request:
     features: str | None = None  # these three make a speech file of a model without JSON files
     alphabet: str | None = None
     blank: int | None = None
+    ends: Mapping[str, Any] = field(default_factory=dict)  # `export_model`'s state and types
 
 
 @dataclass(frozen=True)
@@ -147,17 +148,29 @@ def _run(request: Request, model: Path, path: Path, work: Path) -> Outcome:
         )
     else:
         source = open_source(model, **request.onnx)
-        arrays = given and read_arrays(given, [port.name for port in source.ports])
-        translation, examples = opened_source(source, arrays)
-        job = Job(translation.graph, examples, source.name, (source.inputs_as, source.outputs_as))
+        state = request.ends.get("state") or {}
+        names = [port.name for port in source.ports if port.name not in state.values()]
+        translation, examples = opened_source(
+            source, given and read_arrays(given, names), state=state
+        )
+        forms = source.inputs_as, source.outputs_as
+        job = Job(translation.graph, examples, source.name, forms, state=state)
     recipe = request.recipe
     if speech and recipe.budget_bytes:
         recipe = replace(recipe, budget_bytes=recipe.budget_bytes - _metadata_bytes(speech))
+    integer_ends = {request.ends.get(key) for key in ("input_type", "output_type")} & {
+        "int8",
+        "uint8",
+    }
+    if recipe.scheme == "auto" and (path.suffix.lower() == ".c" or integer_ends):
+        recipe = recipe.under("u8" if integer_ends == {"uint8"} and path.suffix != ".c" else "int8")
     result = job.run(recipe, request.steps, request.log_dir, work)
     is_dynamic = isinstance(result.model, DynamicModel)
     with progress.stage("Writing the file"):
         checked = None if is_dynamic or not job.fitting else job.fitting.spread(CHECKED)
-        file = export_model(result.model, checked, path, wiring=result.wiring, **options)
+        file = export_model(
+            result.model, checked, path, wiring=result.wiring, **options, **request.ends
+        )
     words = _words(job, result, speech) if speech else None
     report, worst = None, list(result.noisiest)
     if job.held and result.figure and _is_poor(result, words):

@@ -18,12 +18,13 @@ from ai_edge_litert import schema_py_generated as tflite
 from numpy.typing import NDArray
 
 from w2l.errors import InputError
-from w2l.export.flatbuffer import cut_out, ops_behind
+from w2l.export.flatbuffer import cut_out, is_loop, ops_behind
 from w2l.graph.kernels import FULLY_CONNECTED
 from w2l.graph.writer import pack
 from w2l.quant import FakeQuant
 from w2l.quant.layers import tracing
 from w2l.quant.lowering import Lowered
+from w2l.quant.lowering.file import FileRunner
 from w2l.runtime.model.file import op_name, unpack
 from w2l.runtime.model.network import Runner
 
@@ -32,6 +33,7 @@ Codes = NDArray[np.int32]
 TYPES = tflite.TensorType
 STORED_AS = {TYPES.UINT8: np.uint8, TYPES.INT8: np.int8}
 FLOAT_TOLERANCE = 1e-3  # of a tensor's largest value; its sums run in another order
+LOOP_TOLERANCE = 0.2  # of its size: in a loop, one tipped code tips others in every later frame
 
 
 class Mismatch(InputError):
@@ -160,6 +162,17 @@ class FloatComparison:
         return Agreement(self._values, self._values, self._distinct, 0, 0, {}, 0, None, ())
 
 
+def compare_ends(checked: FileRunner, retyped: FileRunner, row: Any) -> None:
+    """Other types at its ends must leave a file's real values as they are."""
+    grids = (detail["quantization"] for detail in checked.runner.inputs)
+    pairs = zip(checked.stored(row), grids, row, strict=True)
+    row = [
+        ((np.float32(x) - zero) * (scale or 1)).reshape(y.shape) for x, (scale, zero), y in pairs
+    ]
+    if not all(map(np.allclose, checked(row), retyped(row))):
+        raise Mismatch("with those types at its ends the file gives other values; leave them out")
+
+
 def compare_grids(file: Any, quantizers: Sequence[FakeQuant], capped: Collection[str] = ()) -> None:
     """Every scale and zero point in the file must equal the trained one, to the bit."""
     tensors = {x.name.decode(): x for x in reversed(file.subgraphs[0].tensors) if x.quantization}
@@ -193,7 +206,7 @@ class Pieces:
         self.pieces = {end: ops_behind(file, end, boundary) for end in ends}
         loose = {op.output.name for op in lowered.graph.ops if op.inexact}
         self.inexact = {
-            self.names[end]: op_name(file, operator)
+            self.names[end]: "WHILE" if any(map(is_loop, operators)) else op_name(file, operator)
             for end, (operators, _) in self.pieces.items()
             for operator in operators
             if self.names[operator.outputs[0]] in loose
@@ -217,6 +230,11 @@ class Pieces:
                 start = {i: stored(np.zeros(tensors[i].shape), tensors[i]) for i in inputs}
                 (shipped,) = runner([values.get(index, start[index]) for index in inputs])
                 steps = _steps_apart(values[end], shipped, FLOAT_TOLERANCE)
+                if any(map(is_loop, operators)):
+                    error = np.linalg.norm(values[end] - shipped) / (
+                        np.linalg.norm(shipped) + 1e-30
+                    )
+                    steps = np.minimum(steps, int(np.nan_to_num(error, nan=1) > LOOP_TOLERANCE) + 1)
                 found[self.names[end]] = int(steps.max(initial=0))
                 readers.subtract(inputs)
                 for index in (index for index in inputs if not readers[index]):

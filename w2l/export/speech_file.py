@@ -81,6 +81,8 @@ def _file_of(
     settings: Sequence[Settings] = (),
 ) -> ModelFile:
     receptive_field = streaming.receptive_field(graph)
+    if streaming.remembers(graph) and not target.streaming:
+        receptive_field = None  # no window of earlier frames can stand in for its state
     metadata = Metadata(
         scheme=scheme,
         alphabet=alphabet.characters,

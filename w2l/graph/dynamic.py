@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from w2l.graph import kernels
+from w2l.graph.cells import step_graph
 from w2l.graph.draft import Draft
 from w2l.graph.recording import Value
 from w2l.graph.records import Graph, Op, Tensor
@@ -38,6 +39,11 @@ class Codes:
     @property
     def size(self) -> int:
         return self.codes.size
+
+    def __getitem__(self, part: Any) -> "Codes":
+        """Some of its filters."""
+        offset = None if self.offset is None else self.offset[part]
+        return Codes(self.codes[part], self.scale[part], offset, self.bits)
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -91,6 +97,26 @@ class DynamicSpeller(Speller):
         # LiteRT wants a zero point of 0, so each filter's offset gets a product of its own.
         total = self.reduced("sum", x, [x.ndim - 1])
         return self.each("add", y, self.each("mul", total, kernel.offset))
+
+    def _recurrent(
+        self, op: Op, *given: Tensor, kernel: Any, gain: Any, bias: Any, **how: Any
+    ) -> Tensor:
+        def filled(inner: Op) -> Op:
+            weights, columns = (
+                {"kernel": kernel, "gain": gain, "bias": bias},
+                inner.options.get("columns"),
+            )
+            options = (
+                {k: x[..., slice(*columns)] for k, x in weights.items()}
+                if columns
+                else inner.options
+            )
+            return inner.but(options=options, origin=op.origin)
+
+        step = step_graph(given[0].shape[0], given[0].shape[-1], given[1].shape[-1], **how)
+        step = spelt(Graph(step.inputs, tuple(map(filled, step.ops)), step.outputs))
+        states = self.kernel(kernels.RECURRENT, given, op.output.shape, step=step)
+        return self.then(self.made_by[states].but(inexact=isinstance(kernel, Codes)))
 
     def _conv(self, op: Op, x: Tensor, kernel: Any, gain: Any, bias: Any, **how: Any) -> Tensor:
         """It computes in float. Only its file is smaller."""

@@ -80,8 +80,20 @@ def _unless_float(op: Op) -> str | None:
     return None if op.output.is_float else "its MEAN rounds in another way"
 
 
-def _too_many(op: Op) -> str | None:
-    return "it joins at most ten tensors" if len(op.inputs) > 10 else None
+def _softmax_on_micro(op: Op) -> str | None:
+    if not op.output.is_float and int(op.output.shape[-1]) >= 512:
+        return "its integer softmax overflows from 512 classes on: name that layer in keep_float"
+    return _one_in_256(op)
+
+
+def _recurrent_span(op: Op) -> Span | None:
+    """It reads no later frame. All earlier ones are in its state, if that starts at zero."""
+    first = op.inputs[1].data
+    return None if first is None or first.any() else Span()
+
+
+def _not_unrolled(op: Op) -> str:
+    return "only the scheme int8 unrolls a recurrent layer, and only at a fixed length up to 64"
 
 
 _one_in_256 = partial(off_its_grid, 2**-8, -128)
@@ -107,7 +119,7 @@ TANH = Kernel("TANH", frame_by_frame, not_on_micro=partial(off_its_grid, 2**-7, 
 GELU = Kernel("GELU", frame_by_frame, "GeluOptions", (2, 2), _absent)
 HARD_SWISH = Kernel("HARD_SWISH", frame_by_frame, "HardSwishOptions", (1, 1))
 LEAKY_RELU = Kernel("LEAKY_RELU", frame_by_frame, "LeakyReluOptions", (1, 1))
-SOFTMAX = Kernel("SOFTMAX", _along_channels, "SoftmaxOptions", not_on_micro=_one_in_256)
+SOFTMAX = Kernel("SOFTMAX", _along_channels, "SoftmaxOptions", not_on_micro=_softmax_on_micro)
 LOG_SOFTMAX = Kernel("LOG_SOFTMAX", _along_channels, "LogSoftmaxOptions")
 for _name in """ABS CAST CEIL COS ELU EQUAL EXP FLOOR FLOOR_DIV FLOOR_MOD LESS LESS_EQUAL LOG
     LOGICAL_AND LOGICAL_NOT LOGICAL_OR NOT_EQUAL ROUND RSQRT SELECT_V2 SIN SQRT""".split():
@@ -124,11 +136,18 @@ PAD = Kernel("PAD", _padding_span, "PadOptions")
 PADV2 = Kernel("PADV2", all_at_once, "PadV2Options")
 STRIDED_SLICE = Kernel("STRIDED_SLICE", _slice_span, "StridedSliceOptions")
 SLICE = Kernel("SLICE", all_at_once, "SliceOptions")
-CONCATENATION = Kernel("CONCATENATION", _beside_axis, "ConcatenationOptions", (1, 2), _too_many)
+CONCATENATION = Kernel("CONCATENATION", _beside_axis, "ConcatenationOptions")
 GATHER = Kernel("GATHER", _beside_axis, "GatherOptions")
 RESHAPE = Kernel("RESHAPE", _reshape_span, versions=(1, 1))
 TRANSPOSE = Kernel("TRANSPOSE", frame_by_frame, "TransposeOptions")
 BROADCAST_TO = Kernel("BROADCAST_TO", all_at_once, versions=(2, 3))
+RESIZE_NEAREST_NEIGHBOR = Kernel(
+    "RESIZE_NEAREST_NEIGHBOR", all_at_once, "ResizeNearestNeighborOptions", (3, 3)
+)
+
+RECURRENT = Kernel("RECURRENT", _recurrent_span, not_on_micro=_not_unrolled)  # see `loops.py`
+WHILE = Kernel("WHILE", all_at_once, "WhileOptions", (1, 1))  # gives the first of its variables
+DYNAMIC_UPDATE_SLICE = Kernel("DYNAMIC_UPDATE_SLICE", all_at_once, "DynamicUpdateSliceOptions")
 
 SHAPE = Kernel("SHAPE", all_at_once, "ShapeOptions", (1, 1))
 PACK = Kernel("PACK", all_at_once, "PackOptions")

@@ -17,10 +17,11 @@ from w2l.graph.sizes import Part, Scalar, Shape, require, require_equal
 
 Order = Sequence[int | None]  # the input's axis for each of the output's; None is a new one
 WHOLE: Part = (None, None, 1)
-PRODUCTS = (
-    "dense",
-    "conv",
-)  # these hold a `kernel` matrix, and a `gain` and `bias` for each filter
+PRODUCTS = ("dense", "conv")
+WEIGHTED = (
+    *PRODUCTS,
+    "recurrent",
+)  # these hold a `kernel`, and a `gain` and `bias` for each filter
 
 
 class Kind(NamedTuple):
@@ -146,6 +147,8 @@ KINDS: dict[str, Kind] = {
     "norm": Kind(_same),
     "matmul": Kind(_multiplied, lambda a, b, transposed: a @ (b.mT if transposed else b)),
     "dense": Kind(_dense, lambda x, kernel, gain, bias: x @ kernel * gain + bias),
+    # The state after each frame, from a dense layer's sums and a first state: see `cells.py`.
+    "recurrent": Kind(lambda sums, state, **_: (*sums[:2], state[-1])),
     # These three move over the one or two axes between the first and the last.
     "conv": Kind(_convolved),
     "max_pool": Kind(_windows),

@@ -137,14 +137,31 @@ def _with_ones(shape: Shape, rank: int) -> Shape:
     return ((1,) * rank + shape)[len(shape) :]
 
 
-def check_for_micro(graph: Graph) -> None:
-    """`graph` has its final types."""
-    if not any(tensor.dtype in SIGNED for tensor in graph.tensors):
-        raise InputError("TFLite Micro has no uint8 kernels; quantize with the scheme int8")
-    for op in graph.ops:
-        two_bits = any(tensor.dtype == "int2" for tensor in op.inputs)
-        if reason := "it has no 2-bit kernels" if two_bits else op.kind.not_on_micro(op):
+def with_end_types(graph: Graph, inputs: Mapping[str, str], outputs: Mapping[str, str]) -> Graph:
+    """The ends that are named here get another type. `graph` has its final types."""
+    made_by, first, last = {op.output: op for op in graph.ops}, list[Op](), list[Op]()
+    ends = dict(graph.inputs), dict(graph.outputs)
+
+    def retyped(x: Tensor, dtype: str) -> Tensor:
+        if x.is_float:
             raise InputError(
-                f"{op.output.name} cannot run on TFLite Micro, since {reason}; change that "
-                "layer, or export for LiteRT"
+                f"{x.name} is float, and has no grid for {dtype}; quantize with the scheme u8 or "
+                "int8, and leave that end out of keep_float"
             )
+        name = f"{x.name}.{dtype}.end"
+        return x.as_float(name) if dtype == "float32" else _signed(x, name)
+
+    for key, x in ((k, x) for k, x in graph.inputs.items() if inputs.get(k, x.dtype) != x.dtype):
+        # An int8 file only converts its input, so that step can go.
+        (op, *others) = graph.readers[x] or [None]
+        x = op.output if op and op.kind is kernels.QUANTIZE and not others else x
+        ends[0][key] = x if x.dtype == inputs[key] else retyped(x, inputs[key])
+        first += [Op(kernels.QUANTIZE, (ends[0][key],), x)] * (ends[0][key] is not x)
+    for key, y in ((k, y) for k, y in graph.outputs.items() if outputs.get(k, y.dtype) != y.dtype):
+        op = made_by.get(y)
+        y = op.inputs[0] if op and op.kind is kernels.QUANTIZE and op.inputs[0].scale else y
+        ends[1][key] = new = y if y.dtype == outputs[key] else retyped(y, outputs[key])
+        kind = kernels.DEQUANTIZE if new.is_float else kernels.QUANTIZE
+        last += [Op(kind, (y,), new)] * (new is not y)
+    rest = (op for op in graph.ops if op.output not in {each.output for each in first})
+    return Graph(ends[0], (*first, *rest, *last), ends[1]).pruned()

@@ -166,6 +166,12 @@ class Graph:
         used = [tensor for op in self.ops for tensor in (*op.inputs, op.output)]
         return list(dict.fromkeys([*self.inputs.values(), *used]))
 
+    @property
+    def with_inner(self) -> list["Graph"]:
+        """It and, at any depth, the graphs that its ops hold, such as the body of a loop."""
+        inner = (x for op in self.ops for x in op.options.values() if isinstance(x, Graph))
+        return [self, *(each for graph in inner for each in graph.with_inner)]
+
     @functools.cached_property
     def readers(self) -> dict[Tensor, list[Op | None]]:
         """None stands for the model's caller."""

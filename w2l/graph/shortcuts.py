@@ -13,7 +13,7 @@ import numpy as np
 from w2l.graph import sizes
 from w2l.graph.kinds import WHOLE, Order
 from w2l.graph.pointwise import POINTWISE
-from w2l.graph.recording import Recorder, Value, dtype_of, is_constant
+from w2l.graph.recording import Recorder, Value, dtype_of, follows_length, is_constant
 from w2l.graph.records import Tensor
 from w2l.graph.sizes import Scalar, Shape, compute, surely
 
@@ -107,7 +107,21 @@ class Simplifier(Recorder):
         (x,), parts = inputs, tuple(map(_plainest, inputs[0].shape, options["parts"]))
         if all(part == WHOLE for part in parts):
             return x
+        if (part := self._within_a_join(x, parts)) is not None:
+            return part
         return None if parts == options["parts"] else self.op("slice", x, parts=parts)
+
+    def _within_a_join(self, x: Value, parts: Any) -> Value | None:
+        """The slice from the one tensor that it lies in, such as an unrolled layer's last step."""
+        if not (below := self.maker(x, "join")) or (axis := below.options["axis"]) in x.free:
+            return None
+        (start, stop), before = sizes.ends(x.shape[axis], parts[axis]), 0
+        for each in below.inputs if parts[axis][2] == 1 and not follows_length(parts) else ():
+            if before <= start < stop <= before + each.shape[axis] and self.is_data(each):
+                inner = (*parts[:axis], (start - before, stop - before, 1), *parts[axis + 1 :])
+                return self.op("slice", each, parts=inner)
+            before += each.shape[axis]
+        return None
 
     def _pad(self, kind: str, inputs: Any, options: Any, shape: Shape) -> Value | None:
         return inputs[0] if shape == inputs[0].shape else None

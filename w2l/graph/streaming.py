@@ -32,6 +32,11 @@ def receptive_field(graph: Graph) -> int | None:
     return 1 - reach.first if isinstance(reach, Span) else None
 
 
+def remembers(graph: Graph) -> bool:
+    """Whether it has a recurrent layer, which reaches back beyond the receptive field."""
+    return any(op.kind is kernels.RECURRENT for op in graph.ops)
+
+
 def obstacle(graph: Graph) -> str | None:
     """The first layer that keeps a graph from streaming."""
     reach = _reach(graph)
@@ -42,6 +47,14 @@ def with_state(graph: Graph) -> Graph:
     """Wherever zeros stand in for the past, take the last frames of the previous chunk instead."""
     inputs, outputs, steps = dict(graph.inputs), dict(graph.outputs), []
     for op in graph.ops:
+        if op.kind is kernels.RECURRENT:
+            name = f"state{len(inputs)}"
+            inputs[name] = op.inputs[1].but(name=name, data=None)
+            keep = ops.crop(op.output, f"{name}.last", [slice(None), slice(-1, None), slice(None)])
+            flat = ops.reshape(keep.output, f"{name}.next", inputs[name].shape)
+            steps += [op.but(inputs=(op.inputs[0], inputs[name])), keep, flat]
+            outputs[name] = flat.output
+            continue
         amounts, time = op.inputs[1].data if op.kind is kernels.PAD else None, op.output.time
         if amounts is None or not amounts[time, 0]:
             steps.append(op)

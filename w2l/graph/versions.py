@@ -34,4 +34,5 @@ def version_of(op: Op) -> int:
 
 
 def least_runtime(graph: Graph) -> str:
-    return f"2.{max(SINCE.get((op.kind, version_of(op)), OLDEST) for op in graph.ops)}.0"
+    ops = (op for each in graph.with_inner for op in each.ops)
+    return f"2.{max(SINCE.get((op.kind, version_of(op)), OLDEST) for op in ops)}.0"

@@ -8,6 +8,7 @@ import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as tflite
 
+from w2l.graph.loops import with_loops
 from w2l.graph.records import Graph, Op, Tensor
 from w2l.graph.sizes import at_example, with_none
 from w2l.graph.versions import least_runtime, version_of
@@ -22,27 +23,48 @@ ENUMS = {"padding": tflite.Padding, "fusedActivationFunction": tflite.Activation
 
 def to_flatbuffer(graph: Graph, scheme: str = "float") -> Any:
     """The graph as mutable objects of the schema. `pack` turns those into bytes."""
-    model, subgraph = tflite.ModelT(), tflite.SubGraphT()
+    graph, model = with_loops(graph), tflite.ModelT()
     model.version, model.description = 3, b"w2l"
-    model.subgraphs, model.buffers = [subgraph], [tflite.BufferT()]  # buffer 0 means "no data"
-    index = {tensor: number for number, tensor in enumerate(graph.tensors)}
-    codes = list(dict.fromkeys((op.kind, version_of(op)) for op in graph.ops))
+    model.subgraphs, model.buffers = [], [tflite.BufferT()]  # buffer 0 means "no data"
+    ops = (op for each in graph.with_inner for op in each.ops)
+    codes = list(dict.fromkeys((op.kind, version_of(op)) for op in ops))
     model.operatorCodes = [_operator_code(*code) for code in codes]
-    subgraph.name = b"main"
-    buffers: dict[bytes, int] = {}  # equal constants share one, as those of a layer used twice do
-    subgraph.tensors = [_tensor(tensor, model, buffers) for tensor in index]
-    subgraph.operators = [_operator(op, index, codes) for op in graph.ops]
+    _add_subgraph(graph, model, codes, {})
 
     signature = tflite.SignatureDefT()
     signature.signatureKey = b"serving_default"
     for side, ends in (("inputs", graph.inputs), ("outputs", graph.outputs)):
-        setattr(subgraph, side, [index[tensor] for tensor in ends.values()])
-        named = [tflite.TensorMapT(key.encode(), index[tensor]) for key, tensor in ends.items()]
-        setattr(signature, side, named)
+        pairs = zip(ends, getattr(model.subgraphs[0], side), strict=True)
+        setattr(signature, side, [tflite.TensorMapT(key.encode(), n) for key, n in pairs])
     model.signatureDefs = [signature]
     notes = {RUNTIME: least_runtime(graph).encode().ljust(16, b"\0"), SCHEME: scheme.encode()}
     model.metadata = [tflite.MetadataT(key, add_buffer(model, x)) for key, x in notes.items()]
     return model
+
+
+def _add_subgraph(
+    graph: Graph, model: Any, codes: Sequence[tuple[str, int]], buffers: dict[bytes, int]
+) -> int:
+    """Equal constants share one of `buffers`, as those of a layer that is used twice do."""
+    place, subgraph = len(model.subgraphs), tflite.SubGraphT()
+    model.subgraphs.append(subgraph)
+    subgraph.name, subgraph.operators = b"part%d" % place if place else b"main", []
+    index = {tensor: number for number, tensor in enumerate(graph.tensors)}
+    subgraph.tensors = [_tensor(tensor, model, buffers) for tensor in index]
+    subgraph.inputs, subgraph.outputs = (
+        [index[x] for x in ends.values()] for ends in (graph.inputs, graph.outputs)
+    )
+    for op in graph.ops:
+        unread = [
+            x.but(name=f"{x.name}.last", data=None) for x in op.inputs[1:] if op.kind == "WHILE"
+        ]
+        if unread:
+            inner = {k: _add_subgraph(x, model, codes, buffers) for k, x in op.options.items()}
+            op = op.but(options=inner)
+        subgraph.operators.append(operator := _operator(op, index, codes))
+        operator.outputs += range(len(subgraph.tensors), len(subgraph.tensors) + len(unread))
+        subgraph.tensors += [_tensor(x, model, buffers) for x in unread]
+    return place
 
 
 def add_buffer(model: Any, content: bytes) -> int:
@@ -103,18 +125,18 @@ class _AlignedBuffer(tflite.BufferT):
 
 
 class _SharingBuilder(flatbuffers.Builder):
-    """Writes equal lists of zero points once. At 8 bytes a channel, they outweigh the scales."""
+    """Writes equal lists of zero points once, and the scales of a layer that is used often."""
 
     def __init__(self, size: int) -> None:
         super().__init__(size)
         self._written: dict[bytes, int] = {}
 
     def CreateNumpyVector(self, values: np.ndarray) -> int:
-        if values.dtype != np.int64 or values.size == 1:
+        if values.dtype not in (np.int64, np.float32) or values.size == 1:
             return int(super().CreateNumpyVector(values))
-        if values.tobytes() not in self._written:
-            self._written[values.tobytes()] = super().CreateNumpyVector(values)
-        return self._written[values.tobytes()]
+        if (key := values.tobytes() + values.dtype.char.encode()) not in self._written:
+            self._written[key] = super().CreateNumpyVector(values)
+        return self._written[key]
 
 
 def pack(model: Any) -> bytes:

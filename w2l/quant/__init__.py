@@ -29,6 +29,7 @@ from w2l.quant.layers.pooling import (
     QuantGlobalAveragePooling,
     QuantMean,
 )
+from w2l.quant.layers.recurrent import FloatRecurrent
 from w2l.quant.layers.rescaling import QuantRescaling
 from w2l.quant.layers.separable import QuantSeparableConv1D, QuantSeparableConv2D
 from w2l.quant.layers.transposed import QuantConv1DTranspose, QuantConv2DTranspose
@@ -42,6 +43,7 @@ __all__ = [
     "FloatFunction",
     "FloatMatMul",
     "FloatNorm",
+    "FloatRecurrent",
     "FloatSum",
     "Grid",
     "Mode",

@@ -16,7 +16,7 @@ from w2l.graph.sizes import WrongLength
 
 Row = tuple[np.ndarray, ...]  # one example: an array for each input, with no batch axis in front
 
-RECURRENT = "recurrent, which w2l does not take"
+LOOP = "a loop of your own; w2l takes an LSTM, a GRU or a plain RNN"
 LOST = object()  # stands for a value after an op that could not be read
 
 

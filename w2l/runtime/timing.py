@@ -3,6 +3,7 @@
 import platform
 import re
 import time
+import timeit
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -52,6 +53,28 @@ def count_delegated(runner: Runner) -> tuple[int, int]:
                 inside |= set(op["inputs"]) - set(delegate["inputs"])
                 delegated += 1
     return delegated, len(ops)
+
+
+@dataclass(frozen=True)
+class CallTiming:
+    cpu: str
+    threads: int
+    delegated_ops: int
+    ops: int
+    input_shapes: list[list[int]]
+    call_ms: float  # the best of a few passes
+
+
+def time_calls(runner: Runner, threads: int) -> CallTiming:
+    """For a file of any kind, on noise."""
+    inputs = runner.noise()
+    timer = timeit.Timer(lambda: runner(inputs))
+    count = timer.autorange()[0]
+    milliseconds, shapes = (
+        1000 * min(timer.repeat(REPEATS, count)) / count,
+        [[*x.shape] for x in inputs],
+    )
+    return CallTiming(cpu_name(), threads, *count_delegated(runner), shapes, milliseconds)
 
 
 def transcribe_in_chunks(recognizer: Recognizer, samples: Samples, sample_rate: int) -> str:

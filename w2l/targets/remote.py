@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from w2l.runtime.model.file import unpack
 from w2l.runtime.model.network import Codes
 from w2l.targets import worker
 
@@ -34,13 +35,20 @@ class RemoteInterpreter:
         self._folder = tempfile.TemporaryDirectory()
         model, self._log_file = (Path(self._folder.name, name) for name in ("model.tflite", "log"))
         model.write_bytes(content)
-        variables = dict(os.environ)
+        variables, outputs = dict(os.environ), len(unpack(content).subgraphs[0].outputs)
         if environment.library:
             variables["PYTHONPATH"] = str(environment.library)
             variables.pop("OPENBLAS_CORETYPE", None)  # it would name a core of the host
         with self._log_file.open("wb") as log:
             self._process = subprocess.Popen(
-                [*environment.python, "-P", worker.__file__, environment.package, str(model)],
+                [
+                    *environment.python,
+                    "-P",
+                    worker.__file__,
+                    environment.package,
+                    str(model),
+                    str(outputs),
+                ],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,

@@ -16,6 +16,7 @@ from w2l.quant.conversion.building import build
 from w2l.quant.conversion.planning import plan
 from w2l.quant.conversion.recipe import Recipe
 from w2l.quant.layers.float_ops import FloatOps
+from w2l.quant.layers.recurrent import FloatRecurrent
 from w2l.runs.archives import Arrays, Blueprint, FloatModel
 from w2l.runs.models import model_from
 from w2l.runtime.alphabet import Alphabet
@@ -46,7 +47,8 @@ def from_model_file(path: Path, config: RunConfig) -> FloatModel:
     )
     parts = speech.config, speech.features, speech.front_end, speech.alphabet.characters
     newer = any(
-        x.op is FloatOps or x.shared or NEWER_OPTIONS & x.options.keys() for x in layers.nodes
+        x.op in (FloatOps, FloatRecurrent) or x.shared or NEWER_OPTIONS & x.options.keys()
+        for x in layers.nodes
     )
     blueprint = Blueprint(
         *parts, graph=layers.to_json(), pieces=speech.alphabet.pieces, float_ops=newer

@@ -9,7 +9,7 @@ from w2l.config import TrainConfig
 from w2l.training.learner import Learner
 
 # Of the same thing in float: a step, and all that comes before the first one.
-QUANTIZED_STEP, QUANTIZED_START = 1.8, 5.0
+QUANTIZED_STEP, QUANTIZED_START = 1.8, 8.0
 
 
 class Pace:

@@ -88,12 +88,12 @@ def _verdict(quantizer: FakeQuant, fit: RangeFit, shortfall: float, clips: bool)
     if span == 0:
         return "holds only zeros", "look for a dead layer before it"
     if clips and np.isfinite([end.watch.state.matters for end in quantizer.ends]).any():
-        return f"clips {fit.clipped_share:.1%}, which calibration found harmless", ""
-    if clips and shortfall > 3:
-        return f"cuts off {fit.clipped_share:.1%} of its values", f"{move}, or calibrate"
+        return f"clips {100 * fit.clipped_share:.2g}%, which calibration found harmless", ""
+    if clips and shortfall > 8:
+        return f"cuts off {100 * fit.clipped_share:.2g}% of its values", f"{move}, or calibrate"
     if (ratio := (fit.max - fit.min) / span) > TOO_WIDE * (1 + quantizer.per_channel):
         return f"is {ratio:.0f} times as wide as its values", f"{move}, or calibrate"
-    if shortfall > 8:
+    if shortfall > 13:
         wider = "use a range per channel" if quantizer.narrow else "keep its layer in float"
         return (
             "is stretched by a few large values",

@@ -17,6 +17,7 @@ from w2l.quant.layers.attention import QuantSoftmax
 from w2l.quant.layers.base import OneInputLayer, QuantLayer
 from w2l.quant.layers.fake_quant import FakeQuant
 from w2l.quant.layers.float_ops import FloatEnd
+from w2l.quant.layers.recurrent import FloatRecurrent
 from w2l.quant.layers.weighted import WeightedLayer
 from w2l.readers.from_keras import ends
 from w2l.readers.source import in_form
@@ -101,7 +102,7 @@ class _Builder:
             if "input" in self.recipe.keep_float:
                 self.raw[node] = FloatEnd(name=f"{name}_float")(self.raw[node])
         elif node in self.floats or self._is_after_softmax(node):
-            layer = self._layer(node, name)
+            layer = self._layer(node, name, **self._for_a_loop(node))
             lengths = [self.inputs[x] for x in node.inputs[len(node.values) :]]
             self.raw[node] = layer(node.argument([*(self.raw[x] for x in node.values), *lengths]))
             node.fill(layer)
@@ -118,6 +119,13 @@ class _Builder:
         if node.name not in self.shared:
             self.shared[node.name] = node.layer(name=name, **quantizers)
         return self.shared[node.name]
+
+    def _for_a_loop(self, node: Node) -> dict[str, FakeQuant]:
+        """It computes in float, but its kernel is rounded."""
+        if node.op is not FloatRecurrent or {node.name, *node.origin} & {*self.recipe.keep_float}:
+            return {}
+        name = f"{self.names[node]}.weights"
+        return {"weight_quant": self.recipe.weights(name, pointwise=True, per_channel=True)}
 
     def _on_shared_grid(self, node: Node, name: str) -> tuple[Any, FakeQuant]:
         """A layer reads one grid, so each tensor that it is called on moves to that one first."""

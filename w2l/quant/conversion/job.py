@@ -4,7 +4,7 @@ import functools
 import math
 import tempfile
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -15,7 +15,7 @@ import tensorflow as tf
 
 from w2l import progress
 from w2l.errors import InputError, Notice
-from w2l.graph import writer
+from w2l.graph import cells, writer
 from w2l.graph.dynamic import Codes, with_stacked_taps
 from w2l.graph.records import Graph
 from w2l.graph.writer import MOST_BYTES
@@ -28,13 +28,13 @@ from w2l.quant.dynamic.widths import names_of, rounded_plainly, widths_for
 from w2l.quant.examples import Examples
 from w2l.quant.layers.fake_quant import FakeQuant
 from w2l.quant.learning.control import note_fitted
-from w2l.quant.lowering.file import FileRunner, Unexportable, plain_file
+from w2l.quant.lowering.file import FileRunner, Unexportable, build_flatbuffer, plain_graph
 from w2l.quant.lowering.wiring import Wiring, trace
 from w2l.quant.quality.calibration import NotFinite
 from w2l.quant.quality.fidelity import POOR_DB, Figure
 from w2l.quant.quality.improving import improve
-from w2l.readers.float_file import outputs_of, weight_count
-from w2l.readers.source import Row
+from w2l.quant.state import Run, State
+from w2l.readers.float_file import inputs_for, outputs_of, runner_for, weight_count
 
 LARGE = 20_000_000  # weights; the static schemes take long on such a model, and ruin most
 MOST_PRODUCTS = 1.5e12  # in the float model, for the examples that give the figure
@@ -55,7 +55,7 @@ class Result:
 
 class Job:
     """`forms` says how the model takes its inputs and gives its outputs, as `in_form` takes it.
-    `logits` says that its output is those of classes."""
+    `logits` says that its output is those of classes. `state` is as `quantize` takes it."""
 
     def __init__(
         self,
@@ -64,7 +64,15 @@ class Job:
         name: str,
         forms: Any = (None, None),
         logits: bool = False,
+        state: Mapping[str, str] | None = None,
     ) -> None:
+        self.state = State.of(state, [*graph.inputs], [*graph.outputs]) if state else None
+        if self.state and examples:
+            runner = runner_for(graph)
+            fed = self.state.in_order(
+                lambda x: runner([*inputs_for(graph, x).values()]), examples.rows
+            )
+            examples = examples.having(fed[0])
         self.graph, self.name, self.forms = graph, name, forms
         self.examples, self.logits = examples, logits
         self.fitting: Examples | None
@@ -137,10 +145,19 @@ class Job:
         if self.held is None:
             return result
         with progress.stage(f"Measuring the {recipe.scheme} file"):
-            expected, found = self.expected, outputs_of_file(result.model, self.held, result.wiring)
+            expected, found = self.expected, self._outputs(result, self.held)
         return replace(
             result, figure=Figure.of(expected, found, [*self.graph.outputs]), outputs=found
         )
+
+    def _outputs(self, result: Result, held: Examples) -> list[Any]:
+        """A file with a state is fed its own, so that errors add up as they do on a device."""
+        run = runner_of(result.model, held, result.wiring)
+        if not (self.state and self.examples):
+            return list(map(run, held.rows))
+        rows = self.examples.rows
+        by_row = dict(zip(map(id, rows), self.state.in_order(run, rows)[1], strict=True))
+        return [by_row[id(row)] for row in held.rows]
 
     def _least_bytes(self, recipe: Recipe) -> int:
         kept = [op for op in self.graph.ops if {*names_of(op)} & {*recipe.keep_float}]
@@ -182,7 +199,8 @@ class Job:
                 "figure hold for other values of it; pass real ones"
             )
             warnings.warn(message, Notice, stacklevel=4)
-        layers = plan(self.graph)
+        unrolls = recipe.scheme == "int8"  # the scheme for TFLite Micro, which has no such loop
+        layers = plan(cells.unrolled(self.graph, recipe.keep_float) if unrolls else self.graph)
         model = build(layers, recipe, f"{self.name}_quantized", True, self.forms)
         kept = {x.placed.name for x in layers.nodes if x.placed and x.placed.has_range()}
         del layers  # a second copy of all the weights
@@ -198,6 +216,8 @@ class Job:
             except NotFinite:
                 self._float_outputs(fitting)
                 raise
+        if self.state:
+            self.state.tie(wiring)
         note_fitted(model, fitting.rows)
         return Result(recipe.scheme, model, noisiest=noisiest, wiring=wiring)
 
@@ -246,18 +266,12 @@ def _loss(result: Result) -> str:
     return f"{result.scheme} keeps only {result.figure.safe_db:.1f} dB"
 
 
-def outputs_of_file(
-    model: Quantized, examples: Examples, wiring: Wiring | None = None
-) -> list[list[np.ndarray]]:
-    """For each example. A study of widths that no file can hold is run in Keras."""
+def runner_of(model: Quantized, examples: Examples, wiring: Wiring | None = None) -> Run:
+    """Its file. A study of widths that no file can hold is run in Keras."""
     if isinstance(model, DynamicModel):
-        return list(map(model.runner, examples.rows))
+        return model.runner
     try:
-        runner: Callable[[Row], Any] = FileRunner(
-            writer.pack(plain_file(model, examples, wiring=wiring)[0])
-        )
+        graph, lowered = plain_graph(model, examples, wiring=wiring)
     except Unexportable:
-        return [
-            [*map(np.asarray, tf.nest.flatten(model(examples.batch([x]))))] for x in examples.rows
-        ]
-    return list(map(runner, examples.rows))
+        return lambda row: [*map(np.asarray, tf.nest.flatten(model(examples.batch([row]))))]
+    return FileRunner(writer.pack(build_flatbuffer(graph, lowered.scheme)))

@@ -27,6 +27,7 @@ from w2l.quant.layers.float_ops import FloatOps, described, in_keras
 from w2l.quant.layers.gates import QuantSwish
 from w2l.quant.layers.norm import FloatNorm
 from w2l.quant.layers.penalties import Unfolded, UnfoldedConstraint
+from w2l.quant.layers.recurrent import FloatRecurrent
 from w2l.quant.layers.rescaling import QuantRescaling
 from w2l.readers.float_file import data_in
 from w2l.readers.from_keras.ends import for_keras
@@ -141,6 +142,8 @@ class _Planner:
 
     def _operands(self, op: Op) -> tuple[Node, ...]:
         """With a constant as a layer, and each with as many axes as the result where they meet."""
+        if op.kind == "recurrent":
+            return tuple(self.nodes[x] for x in op.inputs if x.data is None)
         if op.kind not in (*ARITHMETIC, "join"):
             return (self.nodes[op.inputs[0]],)
         rank, like = len(in_keras(op.output.shape)), next(x for x in op.inputs if x in self.data)
@@ -265,6 +268,18 @@ class _Planner:
             )
         kind = QuantConv2D if x.ndim == 4 else QuantConv1D
         return None if shift else (kind, options, {"kernel": kernel * gain, "bias": bias})
+
+    def _recurrent(
+        self, op: Op, x: Tensor, shift: int, kernel: Any, gain: Any, bias: Any, **how: Any
+    ) -> Choice:
+        options = {"cell": how["cell"], "function": how["activation"], "gate": how["gate"]}
+        weights, first = {"kernel": kernel * gain, "bias": bias}, op.inputs[1].data
+        weights |= {} if first is None else {"start": first}
+        return (
+            None
+            if shift
+            else (FloatRecurrent, options | {"trainable": op.origin.layer.trainable}, weights)
+        )
 
     def _max_pool(self, op: Op, x: Tensor, shift: int, size: Any, **how: Any) -> Choice:
         options = {

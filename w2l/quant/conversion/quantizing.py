@@ -12,7 +12,7 @@ import numpy as np
 from w2l import progress
 from w2l.errors import InputError, Notice
 from w2l.quant.charts.statistics import examine
-from w2l.quant.conversion.job import Job, Quantized, Result, outputs_of_file
+from w2l.quant.conversion.job import Job, Quantized, Result, runner_of
 from w2l.quant.conversion.opening import open_source, opened_source
 from w2l.quant.conversion.recipe import Recipe
 from w2l.quant.dynamic import report as dynamic
@@ -40,6 +40,7 @@ def quantize(
     outputs: Sequence[str] = (),
     fill: Mapping[str, float] | None = None,
     budget_bytes: int | None = None,
+    state: Mapping[str, str] | None = None,
 ) -> Quantized:
     """A new, quantized model. If its file keeps under 20 dB on held-back examples, it warns.
 
@@ -61,6 +62,8 @@ def quantize(
         inputs, outputs: tensors of an ONNX model at which to cut it.
         fill: for inputs of an ONNX model that are no data, such as masks, the value of each.
         budget_bytes: under a dynamic scheme, mix 8, 4 and 2 bits so that the file fits.
+        state: for each output that is fed back, its input. The examples are then one stream, in
+            order, and may leave those inputs out.
     """
     if steps is not None and (not isinstance(steps, int | np.integer) or steps < 0):
         raise InputError(f"steps must be a whole number, 0 or more, not {steps!r}")
@@ -70,9 +73,14 @@ def quantize(
         scheme, bits=bits or {}, keep_float=keep_float, budget_bytes=budget_bytes, **choices
     )
     source = open_source(model, inputs=inputs, outputs=outputs, fill=fill)
-    translation, given = opened_source(source, examples)
-    job = Job(translation.graph, given, source.name, (source.inputs_as, source.outputs_as))
-    with progress.shown() if steps or (recipe.is_narrow and steps is None) else contextlib.nullcontext():
+    translation, given = opened_source(source, examples, state=state)
+    forms = source.inputs_as, source.outputs_as
+    job = Job(translation.graph, given, source.name, forms, state=state)
+    with (
+        progress.shown()
+        if steps or (recipe.is_narrow and steps is None)
+        else contextlib.nullcontext()
+    ):
         result = job.run(recipe, steps, log_dir)
     if result.why and (verbose or result.scheme != "u8"):
         message = f"the scheme is {result.scheme}, since {result.why}"
@@ -107,7 +115,9 @@ def compare(
         raise InputError("the model was fitted to all of these examples; pass others")
     graph, given = translation.graph, given.spread(512)
     figure = Figure.of(
-        outputs_of(graph, given.rows), outputs_of_file(quantized, given), [*graph.outputs]
+        outputs_of(graph, given.rows),
+        [*map(runner_of(quantized, given), given.rows)],
+        [*graph.outputs],
     )
     return report_on(quantized, given, figure)
 

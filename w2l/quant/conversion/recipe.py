@@ -64,12 +64,16 @@ class Recipe:
     def names_a_range(self) -> bool:
         return bool(self.bits or self.rules or self.rule != "learned")
 
-    def weights(self, name: str, edge: bool = False, pointwise: bool = False) -> FakeQuant:
+    def weights(
+        self, name: str, edge: bool = False, pointwise: bool = False, per_channel: bool = False
+    ) -> FakeQuant:
         self._weighted.add(layer := _layer_of(name))
         usual = self.edge_bits if edge else (pointwise and self.pointwise_bits) or self.weight_bits
         bits = self.bits.get(name, self.bits.get(layer, usual))
         all_codes = bits <= self.all_codes_up_to
-        return self._make(name, bits, per_channel=self.per_channel, all_codes=all_codes)
+        return self._make(
+            name, bits, per_channel=self.per_channel or per_channel, all_codes=all_codes
+        )
 
     def activation(self, name: str, edge: bool = False) -> FakeQuant:
         bits, layer = self.edge_bits if edge else self.activation_bits, _layer_of(name)

@@ -1,4 +1,7 @@
-"""A dense layer that learns a grid whose min and max are free of each other."""
+"""A dense or a recurrent layer that learns a grid whose min and max are free of each other."""
+
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -8,6 +11,7 @@ from w2l.graph.records import Op
 from w2l.quant.grids.grid import Grid, make_grid
 from w2l.quant.layers.dense import matmul
 from w2l.quant.layers.fake_quant import FakeQuant
+from w2l.quant.layers.float_functions import compute
 from w2l.quant.quality.rounding import compensated
 from w2l.quant.sweep.learning import Learner
 from w2l.quant.sweep.moments import Inputs
@@ -38,6 +42,7 @@ class FreeLearner(Learner):
 
     def __init__(self, op: Op, bits: int, rule: str, inputs: Inputs) -> None:
         kernel = op.options["kernel"] * op.options["gain"]
+        inputs = Inputs(inputs.mean[: len(kernel)], inputs.covariance[: len(kernel), : len(kernel)])
         low, high = first_range(kernel, inputs.covariance.diagonal(), bits)
         name = f"{op.origin.name.replace('/', '.')}.weights"
         quantizer = FreeFakeQuant(bits, rule, (-1, 1), True, name=name)
@@ -57,8 +62,11 @@ class FreeLearner(Learner):
     def bias(self, kernel: tf.Tensor) -> tf.Tensor:
         return self.first_bias
 
-    def products(self, x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
-        return matmul(x - self.mean, kernel)
+    def output(self, op: Op, inputs: Sequence[tf.Tensor], kernel: Any, bias: Any) -> tf.Tensor:
+        if op.kind == "dense":
+            return matmul(inputs[0] - self.mean, kernel) + bias
+        weights = {"kernel": kernel, "gain": 1.0, "bias": bias - matmul(self.mean[None], kernel)[0]}
+        return compute(op.kind, inputs, {**op.options, **weights}, {})
 
     def result(self, op: Op) -> Op:
         (kernel, bias), bits = map(np.asarray, self.rounded()), self.quantizer.bits

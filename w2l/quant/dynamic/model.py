@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from w2l.graph import writer
 from w2l.graph.dynamic import Codes, spelt
-from w2l.graph.kinds import PRODUCTS
+from w2l.graph.kinds import WEIGHTED
 from w2l.graph.records import Graph, has_batch
 from w2l.quant.layers.float_ops import in_keras
 from w2l.quant.lowering.file import FileRunner
@@ -43,7 +43,7 @@ class DynamicModel:
     @property
     def float_ops(self) -> tuple[str, ...]:
         """The layers whose weights are not rounded."""
-        products = (op for op in self.graph.ops if op.kind in PRODUCTS)
+        products = (op for op in self.graph.ops if op.kind in WEIGHTED)
         kept = (op for op in products if not isinstance(op.options["kernel"], Codes))
         return tuple(dict.fromkeys(op.origin.name for op in kept))
 

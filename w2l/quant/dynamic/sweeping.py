@@ -19,7 +19,7 @@ from w2l.quant.conversion.recipe import Recipe
 from w2l.quant.dynamic.learner import FreeLearner
 from w2l.quant.dynamic.widths import Widths, file_bytes, names_of, rounded_plainly, widened
 from w2l.quant.sweep.batches import Batches
-from w2l.quant.sweep.blocks import Block, Values, blocks_of, on_batches, typical_frames
+from w2l.quant.sweep.blocks import Block, Values, blocks_of, multiplied, on_batches, typical_frames
 from w2l.quant.sweep.harm import HARM_BATCHES, measure_harm
 from w2l.quant.sweep.learning import Lesson, free
 from w2l.quant.sweep.moments import Moments
@@ -77,7 +77,7 @@ class DynamicSweep(Sweep):
         self.work.mkdir(parents=True, exist_ok=True)
         saved = [self._path(number) for number in range(len(self.blocks))]
         start = len([*itertools.takewhile(Path.exists, saved)])
-        if minutes := round(seconds * (1 - start / len(saved)) / 60):
+        if (minutes := round(seconds * (1 - start / len(saved)) / 60)) > 1:
             progress.say(f"{len(saved) - start} blocks to go, in about {minutes} minutes.")
         self.run(self.work, start)
         for layers, path in zip(map(self.layers_of, self.blocks), saved, strict=True):
@@ -114,7 +114,7 @@ class DynamicSweep(Sweep):
         layers, learners = self.layers_of(block), {}
         for x in list(moments):
             inputs = moments.pop(x).result()
-            for op in (op for op in layers if op.inputs[0] is x):
+            for op in (op for op in layers if multiplied(op) is x):
                 learners[op] = FreeLearner(op, self.widths[op], self._rule(op), inputs)
         return Lesson(replace(block, layers=layers), learners, self.weights(block))
 

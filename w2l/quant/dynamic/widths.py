@@ -10,7 +10,7 @@ from w2l.errors import InputError
 from w2l.graph import writer
 from w2l.graph.dynamic import Codes, at_eight_bits, spelt, with_codes
 from w2l.graph.front_end import before_logarithms
-from w2l.graph.kinds import PRODUCTS
+from w2l.graph.kinds import WEIGHTED
 from w2l.graph.records import Graph, Op
 from w2l.quant.conversion.recipe import Recipe
 from w2l.quant.sweep.blocks import frames_of, typical_frames
@@ -34,7 +34,7 @@ def widths_for(graph: Graph, recipe: Recipe) -> Widths:
     known = {name for op in graph.ops for name in names_of(op)} | {"input", "output"}
     for name in {*recipe.keep_float, *recipe.bits} - known:
         raise InputError(f"no layer is named {name}; {did_you_mean(name, known)}")
-    products, data = [op for op in graph.ops if op.kind in PRODUCTS], data_in(graph)
+    products, data = [op for op in graph.ops if op.kind in WEIGHTED], data_in(graph)
     on_data, widths = [op for op in products if op.output in data], {}
     unrounded, wide = before_logarithms(graph), {*on_data[:1], *on_data[-1:], *_busy(on_data)}
     usual = 2 if recipe.budget_bytes else recipe.pointwise_bits or 8
@@ -44,13 +44,13 @@ def widths_for(graph: Graph, recipe: Recipe) -> Widths:
         )
         if small or op.output in unrounded or {*names_of(op)} & {*recipe.keep_float}:
             continue
-        narrow = op.kind == "dense" and op not in wide
+        narrow = op.kind != "conv" and op not in wide
         chosen = [recipe.bits[name] for name in names_of(op) if name in recipe.bits]
         widths[op] = (*chosen, usual if narrow else 8)[0]
-        if widths[op] not in ((8, 4, 2) if op.kind == "dense" else (8,)):
+        if widths[op] not in ((8,) if op.kind == "conv" else (8, 4, 2)):
             raise InputError(
-                f"{op.origin.name} cannot have {widths[op]} bits; a dense layer or a 1-D "
-                "convolution takes 8, 4 or 2, and any other only 8"
+                f"{op.origin.name} cannot have {widths[op]} bits; a dense layer, a recurrent one "
+                "or a 1-D convolution takes 8, 4 or 2, and any other only 8"
             )
     return widths
 

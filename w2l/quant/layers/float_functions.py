@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from w2l.graph import sizes
+from w2l.graph import cells, sizes
 from w2l.graph.pointwise import POINTWISE
 from w2l.graph.simplifying import with_sizes
 from w2l.graph.spelling import window_of
@@ -102,6 +102,43 @@ def _conv(
     return tf.ensure_shape(sums, [None, None, None, kernel.shape[1]]) * gain + bias
 
 
+def recurrent(
+    sums: tf.Tensor,
+    state: tf.Tensor,
+    kernel: Any,
+    gain: Any,
+    bias: Any,
+    rounds: bool = False,
+    **how: Any,
+) -> tf.Tensor:
+    """With `rounds`, each product reads its frame in 8 bits, as XNNPACK's does."""
+    step = cells.step_graph(1, sums.shape[-1], state.shape[-1], **how)
+    kernel, size = tf.convert_to_tensor(kernel) * gain, state.shape[-1]
+
+    def turn(state: tf.Tensor, sums: tf.Tensor) -> tf.Tensor:
+        values = dict(zip(step.inputs.values(), (sums, state), strict=True))
+        for op in step.ops:
+            x, *others = (values[x] if x in values else batched(x.data) for x in op.inputs)
+            if op.kind == "dense":
+                x, columns = _in_eight_bits(x) if rounds else x, slice(*op.options["columns"])
+                some = kernel if op.output.shape[-1] == kernel.shape[1] else kernel[:, columns]
+                values[op.output] = matmul(x, some) + bias[columns]
+            else:
+                values[op.output] = compute(op.kind, [x, *others], op.options, {})
+        return tf.reshape(values[step.outputs["state"]], tf.shape(state))
+
+    first = tf.broadcast_to(state, [*tf.unstack(tf.shape(sums))[:2], size])
+    first = tf.ensure_shape(first, [*sums.shape[:2], size])
+    return tf.transpose(tf.scan(turn, tf.transpose(sums, [2, 0, 1, 3]), first), [1, 2, 0, 3])
+
+
+def _in_eight_bits(x: tf.Tensor) -> tf.Tensor:
+    low = tf.minimum(tf.reduce_min(x, -1, keepdims=True), 0.0)
+    scale = (tf.maximum(tf.reduce_max(x, -1, keepdims=True), 0.0) - low + 1e-30) / 255
+    first = tf.round(low / scale)
+    return x + tf.stop_gradient(tf.minimum(tf.round(x / scale), first + 255) * scale - x)
+
+
 def _pool(pool: Callable[..., tf.Tensor]) -> Callable[..., tf.Tensor]:
     return _on_images(lambda x, window, **_: pool(x, window.size, window.strides, window.padding))
 
@@ -131,6 +168,7 @@ FUNCTIONS: dict[str, Callable[..., tf.Tensor]] = {
     "norm": _norm,
     "matmul": lambda a, b, transposed: tf.matmul(a, b, transpose_b=transposed),
     "dense": lambda x, kernel, gain, bias: matmul(x, kernel) * gain + bias,
+    "recurrent": recurrent,
     "conv": _on_images(_conv),
     "max_pool": _pool(tf.nn.max_pool2d),
     "average_pool": _pool(tf.nn.avg_pool2d),

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from w2l.errors import InputError
 from w2l.graph import passes
+from w2l.graph.micro import for_micro
 from w2l.graph.records import Graph
 from w2l.graph.writer import to_flatbuffer
 from w2l.parallel import network_threads
@@ -41,21 +42,21 @@ def check_exportable(lowered: Lowered) -> None:
             )
 
 
-def build_flatbuffer(graph: Graph, scheme: str, micro: bool = False) -> Any:
+def build_flatbuffer(graph: Graph, scheme: str, micro: bool = False, types: Any = ({}, {})) -> Any:
+    """`types` has those of the inputs and the outputs that are not to be uint8, by name."""
     if scheme == "float":
         return to_flatbuffer(passes.in_float(graph))
     if not micro:  # which has no 4-bit FULLY_CONNECTED with a scale for each channel
         graph = passes.with_packed_products(graph)
     typed = passes.with_matching_types(graph)
-    if micro:
-        passes.check_for_micro(typed)
-    return to_flatbuffer(typed, scheme)
+    typed = passes.with_end_types(typed, *types) if any(types) else typed
+    return to_flatbuffer(for_micro(typed) if micro else typed, scheme)
 
 
-def plain_file(
+def plain_graph(
     model: keras.Model, examples: Examples, micro: bool = False, wiring: Wiring | None = None
-) -> tuple[Any, Lowered]:
-    """Its flatbuffer keeps the names and the shapes of the model's ends, for a batch of one."""
+) -> tuple[Graph, Lowered]:
+    """It keeps the names and the shapes of the model's ends, for a batch of one."""
     first, (inputs, outputs) = examples.batch(examples.rows[:1]), ends.ends(model)
     if micro and len({tuple(x.shape for x in row) for row in examples.rows}) > 1:
         raise InputError("TFLite Micro has no free axes; pass examples that all have one shape")
@@ -72,7 +73,7 @@ def plain_file(
     graph = passes.with_end_shapes(
         lowered.graph, _in_file(free, inputs), _in_file(lowered.output_shapes, outputs)
     )
-    return build_flatbuffer(graph, lowered.scheme, micro), lowered
+    return graph, lowered
 
 
 def _in_file(shapes: dict[str, Any], symbolic: Any) -> dict[str, Any]:
@@ -88,7 +89,8 @@ class FileRunner:
     def __init__(self, content: bytes) -> None:
         self.runner = Runner(content, network_threads())
 
-    def codes(self, row: Row) -> list[NDArray[Any]]:
+    def stored(self, row: Any) -> list[NDArray[Any]]:
+        """As the file takes it."""
         inputs = []
         for x, detail in zip(row, self.runner.inputs, strict=True):
             x = np.reshape(x, (1, 1, 1, *x.shape)[3 + x.ndim - len(detail["shape"]) :])
@@ -96,7 +98,10 @@ class FileRunner:
                 limits = np.iinfo(detail["dtype"])
                 x = (np.rint(x / np.float32(grid[0])) + grid[1]).clip(limits.min, limits.max)
             inputs.append(x.astype(detail["dtype"]))
-        return self.runner(inputs)
+        return inputs
+
+    def codes(self, row: Row) -> list[NDArray[Any]]:
+        return self.runner(self.stored(row))
 
     def __call__(self, row: Row) -> list[NDArray[np.float32]]:
         grids = (detail["quantization"] for detail in self.runner.outputs)

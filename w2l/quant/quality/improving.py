@@ -5,11 +5,13 @@ from pathlib import Path
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from w2l.quant.examples import Examples
 from w2l.quant.layers import tracing
 from w2l.quant.layers.fake_quant import Mode
+from w2l.quant.layers.recurrent import FloatRecurrent
 from w2l.quant.layers.weighted import WeightedLayer
 from w2l.quant.learning.control import use_mode
 from w2l.quant.lowering.wiring import Stage, Wiring, trace
@@ -19,7 +21,8 @@ from w2l.quant.quality.calibration import Survey, fit_weights, quantizer_of
 from w2l.quant.quality.fidelity import Judge
 from w2l.quant.quality.harm import Harms
 from w2l.quant.quality.in_turn import round_in_turn
-from w2l.quant.quality.rounding import Moments
+from w2l.quant.quality.rounding import Moments, round_loop
+from w2l.quant.sweep.harm import rows_of
 from w2l.quant.sweep.static import Course, learning_layers
 from w2l.quant.sweep.sweep import STEPS
 
@@ -27,6 +30,7 @@ from w2l.quant.sweep.sweep import STEPS
 CAUTIONS = 1.0, 0.15, 0.02
 # What clipping more must gain, as the riskier choice. An output without frames shows little.
 CLEAR_GAIN_DB = {True: 1.5, False: 6.0}
+ENOUGH_STATES = 20_000  # of a recurrent layer
 
 
 def improve(
@@ -50,11 +54,15 @@ def improve(
     fit_weights(layers)
 
     moments = {layer: Moments(layer) for layer in layers}
+    loops = (x for x in wiring.stages if isinstance(x.layer, FloatRecurrent))
+    states: dict[Stage, list[Any]] = {x: [] for x in loops if x.layer.weight_quant}
 
     def add_moments(tensors: dict[Stage, tf.Tensor]) -> None:
         for stage in wiring.stages:
             if stage.layer in moments and not moments[stage.layer].has_enough:
                 moments[stage.layer].add(tensors[stage.inputs[0]])
+            if stage in states and sum(map(len, states[stage])) < ENOUGH_STATES:
+                states[stage].append(rows_of(tensors[stage]))
 
     survey = Survey(wiring, examples.mixed(), kept, add_moments)
     survey.set_ranges(harms, _best_caution(model, survey, harms, examples))
@@ -70,6 +78,8 @@ def improve(
             quantizer.accept(x)
     for layer, weights in rounded.items():
         weights.give_to(layer)
+    for stage, found in states.items():
+        round_loop(stage.layer, np.concatenate(found))
     if course:
         course.take(steps, log_dir, logits)
     return harms.noisiest()

@@ -11,6 +11,8 @@ import numpy as np
 import scipy.linalg
 import tensorflow as tf
 
+from w2l.quant.grids import ranges
+from w2l.quant.layers.recurrent import FloatRecurrent
 from w2l.quant.layers.weighted import WeightedLayer
 
 DAMPING = 0.01  # of the mean variance, for inputs that the examples hardly move
@@ -188,3 +190,18 @@ def compensated(steps: np.ndarray, covariance: np.ndarray, limits: Limits) -> np
             errors[:, row - start] = steps[:, row] - np.rint(steps[:, row]).clip(*limits)
         steps[:, stop:] -= tf.matmul(shares[:, stop:, start:stop], errors).numpy()
     return steps[:, np.argsort(order)]
+
+
+def round_loop(layer: FloatRecurrent, states: np.ndarray) -> None:
+    """Its kernel reads its own outputs, which come first in `states` [frames, values]."""
+    kernel, quantizer = (layer.kernel + layer.undo).numpy(), layer.weight_quant
+    assert quantizer is not None
+    whole = quantizer.bits == 8
+    quantizer.set_range(*(ranges.extremes(kernel, True) if whole else quantizer.best_fit(kernel)))
+    grid, rows = quantizer.grid, states[:, : len(kernel)].astype(float)
+    zero, scale = int(grid.zero_point[0]), grid.scale.numpy()
+    limits, products = (grid.first_code - zero, grid.last_code - zero), rows.T @ rows / len(rows)
+    steps = compensated((kernel / scale)[None], damped(products[None], len(rows)), limits)[0]
+    codes = np.rint(steps).clip(*limits)
+    layer.kernel.assign((codes + (steps - codes).clip(-0.49, 0.49)) * scale)
+    layer.undo.assign(kernel - layer.kernel)

@@ -37,7 +37,7 @@ class Block:
     def __call__(
         self,
         inputs: Mapping[str, tf.Tensor],
-        layer: Callable[[Op, tf.Tensor], tf.Tensor] | None = None,
+        layer: Callable[..., tf.Tensor] | None = None,
         training: bool = False,
     ) -> dict[str, tf.Tensor]:
         """`layer` computes each of `layers`."""
@@ -85,6 +85,11 @@ def on_batches(graph: Graph) -> Callable[[Values], Values]:
         return dict(zip(graph.outputs, map(np.stack, columns), strict=True))
 
     return run
+
+
+def multiplied(op: Op) -> Tensor:
+    """What its kernel reads. A recurrent op's are the first values of its own output."""
+    return op.output if op.kind == "recurrent" else op.inputs[0]
 
 
 def frames_of(x: Tensor) -> int:

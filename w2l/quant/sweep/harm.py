@@ -61,10 +61,14 @@ def _back_through(block: Block, values: Values, slopes: dict[str, Any], harm: Ha
     inputs, seen = block.given(values), dict[Op, Any]()
     inputs_with_slopes = {name: x for name, x in inputs.items() if x.dtype == tf.float32}
 
-    def watched(op: Op, x: tf.Tensor) -> tf.Tensor:
-        tape.watch(
-            y := op.options["function"](False, x) if op.kind == "call" else computed(op, [x])
-        )
+    def watched(op: Op, x: tf.Tensor, *state: tf.Tensor) -> tf.Tensor:
+        if state:  # an error in a recurrent product counts as one in the sums that it joins
+            tape.watch(x)
+            y = computed(op, [x, *state])
+            seen[op] = y[..., : len(op.options["kernel"])], x
+            return y
+        y = op.options["function"](False, x) if op.kind == "call" else computed(op, [x])
+        tape.watch(y)
         seen[op] = x, y
         return y
 

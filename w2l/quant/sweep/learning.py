@@ -45,7 +45,7 @@ class Learner(keras.Layer):
         """Before the shift."""
         raise NotImplementedError
 
-    def products(self, x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+    def output(self, op: Op, inputs: Sequence[tf.Tensor], kernel: Any, bias: Any) -> tf.Tensor:
         raise NotImplementedError
 
     def rounded(self) -> tuple[tf.Tensor, tf.Tensor]:
@@ -82,8 +82,8 @@ class Lesson:
         """Relative to the variance of the targets."""
         by_op = dict(zip(self.learners, rounded, strict=True))
 
-        def layer(op: Op, x: tf.Tensor) -> tf.Tensor:
-            return self.learners[op].products(x, by_op[op][0]) + by_op[op][1]
+        def layer(op: Op, *xs: tf.Tensor) -> tf.Tensor:
+            return self.learners[op].output(op, xs, *by_op[op])
 
         outputs, noise, signal = self.block(inputs, layer, training), 0.0, 1e-30
         for name, weight in self.weights.items():

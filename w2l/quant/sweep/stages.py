@@ -10,6 +10,7 @@ from w2l.graph.records import Graph, Op, Origin, Tensor
 from w2l.graph.sizes import Lengths
 from w2l.quant.examples import Examples
 from w2l.quant.layers.fake_quant import FakeQuant, Mode
+from w2l.quant.layers.recurrent import FloatRecurrent
 from w2l.quant.layers.weighted import WeightedLayer
 from w2l.quant.lowering.wiring import Stage, Wiring
 
@@ -57,8 +58,10 @@ def graph_of(wiring: Wiring, examples: Examples, layers: Collection[WeightedLaye
 
 
 def activations_in(graph: Graph) -> list[FakeQuant]:
-    layers = (op.origin.layer for op in graph.ops)
-    found = (x if isinstance(x, FakeQuant) else getattr(x, "output_quant", None) for x in layers)
+    """With the quantizers of recurrent kernels, whose ranges alone learn here."""
+    layers = [op.origin.layer for op in graph.ops]
+    found = [x if isinstance(x, FakeQuant) else getattr(x, "output_quant", None) for x in layers]
+    found += [x.weight_quant for x in layers if isinstance(x, FloatRecurrent)]
     return [each for each in dict.fromkeys(found) if each]
 
 

@@ -5,12 +5,13 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from w2l.graph.records import Tensor
+from w2l.graph.records import Op, Tensor
 from w2l.quant.examples import Examples
 from w2l.quant.layers.fake_quant import Mode
 from w2l.quant.layers.rescaling import QuantRescaling
@@ -93,8 +94,8 @@ class LayerLearner(Learner):
     def bias(self, kernel: tf.Tensor) -> tf.Tensor:
         return self.first_bias - tf.reduce_sum(kernel * self.means, 0)
 
-    def products(self, x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
-        return self._layer().products(x, kernel)
+    def output(self, op: Op, inputs: Sequence[tf.Tensor], kernel: Any, bias: Any) -> tf.Tensor:
+        return self._layer().products(inputs[0], kernel) + bias
 
     def give_back(self) -> None:
         """Each weight stays near its code, which is a better start to train from than on it."""

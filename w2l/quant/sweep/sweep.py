@@ -17,7 +17,7 @@ from w2l.allocator import give_back_freed_memory
 from w2l.graph.records import Graph, Op, Tensor
 from w2l.quant.charts.board import Board
 from w2l.quant.sweep.batches import Batches
-from w2l.quant.sweep.blocks import Block, Values, on_batches
+from w2l.quant.sweep.blocks import Block, Values, multiplied, on_batches
 from w2l.quant.sweep.harm import Harm, rows_of
 from w2l.quant.sweep.learning import Lesson
 from w2l.quant.sweep.moments import Moments
@@ -97,7 +97,7 @@ class Sweep:
         self, block: Block, before: Activations, after: Activations
     ) -> dict[Tensor, Moments]:
         """That gives the targets, and the moments of what each layer reads."""
-        moments = {op.inputs[0]: Moments() for op in self.layers_of(block)}
+        moments = {multiplied(op): Moments() for op in self.layers_of(block)}
         taps = {x.name: x for x in moments if x.name not in block.graph.inputs}
         run = on_batches(
             Graph(block.graph.inputs, block.graph.ops, {**block.graph.outputs, **taps})

@@ -10,10 +10,8 @@ import h5py
 import keras
 
 from w2l.errors import InputError
-from w2l.readers.source import RECURRENT, refusal
 
 HOLD_CODE = {"Lambda", "TFSMLayer", "TorchModuleWrapper", "JaxLayer", "FlaxLayer"}
-RECURRENT_LAYERS = {"LSTM", "GRU", "SimpleRNN", "RNN", "Bidirectional"}
 RESAVE = "build the model in Keras 3, call load_weights on this file, and save it as model.keras"
 
 
@@ -37,8 +35,6 @@ def _is_stock(layer: dict[str, Any]) -> bool:
 def check_layers(fields: dict[str, Any]) -> None:
     """Only Keras's own layers and ops, which hold no code, may reach its loader."""
     named = {f"{x['config'].get('name')} ({x['class_name']})": x for x in _layers(fields)}
-    if loops := [name for name, x in named.items() if x["class_name"] in RECURRENT_LAYERS]:
-        raise refusal([f"{name[:-1]}: {RECURRENT})" for name in loops])
     if unknown := [name for name, layer in named.items() if not _is_stock(layer)]:
         raise InputError(
             f"loading {', '.join(unknown[:8])} takes code, and w2l runs none from a file; load the "

@@ -1,7 +1,7 @@
 """Call a Keras model on symbolic tensors, and note which layer each TensorFlow op comes from.
 
 So the graph is what the model computes, whatever arguments its layers were given. A few layers are
-taken whole: those that only training needs, and norms, which are many ops.
+taken whole: those that only training needs, recurrent ones, and norms, which are many ops.
 """
 
 import contextlib
@@ -17,13 +17,13 @@ from keras import layers as stock
 from w2l.graph.draft import Draft
 from w2l.graph.recording import Unsupported, Value
 from w2l.graph.records import Origin
-from w2l.readers.source import RECURRENT
+from w2l.readers.from_keras import recurrent
 
 TRAINING_ONLY = (
     *("Dropout", "SpatialDropout1D", "SpatialDropout2D", "AlphaDropout"),
     *("GaussianDropout", "GaussianNoise", "ActivityRegularization"),
 )
-Whole = Callable[[Draft, Value], Value]
+Whole = Callable[..., Any]  # takes the draft and the layer's inputs
 
 
 def is_stock(op: Any) -> bool:
@@ -41,7 +41,7 @@ class Trace:
 
     def __init__(self, marks: tuple[type, ...], freed: bool) -> None:
         self.origins: dict[tf.Operation, Origin] = {}
-        self.wholes: dict[tf.Operation, tuple[tf.Tensor, Whole]] = {}  # by the op that ends each
+        self.wholes: dict[tf.Operation, tuple[list[tf.Tensor], Whole]] = {}  # by their last ops
         self._marks, self._freed, self._trains = marks, freed, True
         self.failed_in = ""
 
@@ -108,15 +108,27 @@ class Trace:
             is_part = is_stock(outer.layer) and op is not getattr(outer.layer, "activation", None)
             name = f"{outer.name}_{name}" if is_part else name
         with self._inside(name, op):
+            if isinstance(op, stock.RNN) and is_stock(op):
+                return self._recurrent(op, call, *args, **kwargs)
             if (whole := self._whole(op, *args[:1], **kwargs)) is not None:
                 y = tf.identity(call(*args, **kwargs))
-                self.wholes[y.op] = tf.nest.flatten(args)[0], whole
+                self.wholes[y.op] = tf.nest.flatten(args)[:1], whole
                 return y
             if type(op) is stock.TimeDistributed and kwargs.get("mask") is None:
                 return op.layer(args[0][0])[None]  # its own call is a loop over time
             if type(op) is stock.Reshape and self._freed:
                 return _reshaped(op, args[0])
             return call(*args, **kwargs)
+
+    def _recurrent(
+        self, layer: Any, call: Any, sequences: Any, initial_state: Any = None, **kwargs: Any
+    ) -> Any:
+        results = call(sequences, initial_state=initial_state, **kwargs)
+        ends = tf.identity_n(tf.nest.flatten(results))
+        given = [x for x in tf.nest.flatten([sequences, initial_state]) if x is not None]
+        whole = functools.partial(recurrent.translated, layer, kwargs.get("mask") is not None)
+        self.wholes[ends[0].op] = list(map(tf.convert_to_tensor, given)), whole
+        return tf.nest.pack_sequence_as(results, ends)
 
     def _whole(self, layer: Any, x: Any = None, **kwargs: Any) -> Whole | None:
         if isinstance(layer, self._marks):
@@ -145,10 +157,6 @@ def _same(draft: Draft, x: Value) -> Value:
 
 def _refused(cause: str, draft: Draft, x: Value) -> Value:
     raise Unsupported(cause)
-
-
-def cause_in(origin: Origin) -> str:
-    return RECURRENT if isinstance(origin.layer, stock.RNN | stock.Bidirectional) else ""
 
 
 def _reshaped(layer: Any, x: tf.Tensor) -> tf.Tensor:

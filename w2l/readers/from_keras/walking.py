@@ -15,8 +15,8 @@ from w2l.graph.records import Origin, Tensor
 from w2l.graph.windows import Sliding
 from w2l.readers.from_keras import operations
 from w2l.readers.from_keras.operations import TRANSLATIONS
-from w2l.readers.from_keras.tracing import Trace, cause_in, is_stock
-from w2l.readers.source import LOST, Reading
+from w2l.readers.from_keras.tracing import Trace, is_stock
+from w2l.readers.source import LOOP, LOST, Reading
 
 
 def walk(reading: Reading, trace: Trace, inputs: Sequence[Tensor]) -> list[Value]:
@@ -34,11 +34,10 @@ def walk(reading: Reading, trace: Trace, inputs: Sequence[Tensor]) -> list[Value
     for op in (op for op in graph.get_operations() if op in needed and op.type != "Placeholder"):
         draft.origin, names = _origin(trace.origins[op], op), [y.name for y in op.outputs]
         given, layer = [values[x.name] for x in _read_by(trace, op)], draft.origin.layer
-        cause = cause_in(draft.origin)
-        kind = type(layer).__name__ if cause or op in trace.wholes else op.type
+        kind = type(layer).__name__ if op in trace.wholes else op.type
         with reading.op(draft.origin.name, kind, names):
-            if cause or not (op in trace.wholes or op.type in (*TRANSLATIONS, "BatchToSpaceND")):
-                raise Unsupported(cause)
+            if not (op in trace.wholes or op.type in (*TRANSLATIONS, "BatchToSpaceND")):
+                raise Unsupported(LOOP * (op.type.endswith("While")))
             if not any(x is LOST for x in given):
                 made = _translated(draft, trace, op, given)
                 values |= zip(names, made if isinstance(made, list) else [made], strict=True)
@@ -72,7 +71,7 @@ def _dilated(op: tf.Operation, otherwise: Any = None) -> Any:
 
 def _read_by(trace: Trace, op: tf.Operation) -> Sequence[tf.Tensor]:
     if op in trace.wholes:
-        return trace.wholes[op][:1]
+        return trace.wholes[op][0]
     if (convolution := _dilated(op)) is None:
         return op.inputs
     split = convolution.inputs[0].op

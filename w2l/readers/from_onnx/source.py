@@ -17,8 +17,8 @@ from w2l.graph.recording import Value, as_value
 from w2l.graph.records import Tensor
 from w2l.graph.sizes import Lengths, Scalar, WrongLength, at_example
 from w2l.readers.from_onnx import files
-from w2l.readers.from_onnx.walking import CUT, Walk, plain, recurrent_ops
-from w2l.readers.source import Port, Reading, Refused, Row, Source, refusal
+from w2l.readers.from_onnx.walking import CUT, Walk, plain
+from w2l.readers.source import Port, Reading, Refused, Row, Source
 from w2l.schema import did_you_mean
 
 BATCH, TIME = re.compile(r"(?i).*batch.*|[bn]s?"), re.compile(r"(?i).*(time|seq|len|frame).*|[tl]")
@@ -58,8 +58,6 @@ class OnnxSource(Source):
             raise InputError(f"it has no tensor named {name}; {did_you_mean(name, known)}")
         self._ends = list(ends or (x.name for x in model.graph.output))
         self._nodes, self._needed = files.nodes_between(model, starts, self._ends)
-        if loops := list(recurrent_ops(self._nodes)):
-            raise refusal(loops[:3], CUT)
         self.in_half = any(x.data_type in files.HALVES for x in model.graph.initializer)
         cuts = [name for name in starts if name not in self._types]
         self._fix_batch(cuts or self._ends)

@@ -4,7 +4,7 @@ import functools
 import inspect
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -16,23 +16,16 @@ from w2l.errors import InputError
 from w2l.graph.draft import numbers
 from w2l.graph.recording import MOST_VALUES, Unsupported, as_value, is_constant
 from w2l.graph.records import Origin
-from w2l.readers.from_onnx import arithmetic, files, layers, moves  # noqa: F401 (they fill the table)
+from w2l.readers.from_onnx import arithmetic, files, layers, moves, recurrent  # noqa: F401
 from w2l.readers.from_onnx.table import TRANSLATIONS
-from w2l.readers.source import LOST, RECURRENT, Reading
+from w2l.readers.source import LOOP, LOST, Reading
 
 CAUSES = {
-    **dict.fromkeys(["LSTM", "GRU", "RNN", "Loop", "Scan"], RECURRENT),
+    **dict.fromkeys(["Loop", "Scan"], LOOP),
     **dict.fromkeys(["STFT", "DFT"], "a front end; cut it off with inputs=[NAME]"),
 }
 CUT = "cut them off at a tensor with inputs=[NAME] or outputs=[NAME]"
 QUANTIZED = re.compile(r"(?i).*quantizelinear|QLinear.*|.*Integer|MatMulNBits")
-
-
-def recurrent_ops(nodes: Iterable[onnx.NodeProto]) -> Iterator[str]:
-    for node in nodes:
-        if CAUSES.get(node.op_type) == RECURRENT:
-            yield f"{node.name or node.output[0]} ({node.op_type}: {RECURRENT})"
-        yield from recurrent_ops(x for attribute in node.attribute for x in attribute.g.node)
 
 
 class Walk:

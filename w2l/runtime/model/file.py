@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import shlex
 import struct
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -58,7 +59,7 @@ class Metadata:
     def why_it_cannot_stream(self) -> str | None:
         if self.front_end.needs_whole_utterance:
             return "its features depend on the whole utterance"
-        return None if self.causal else "its convolutions are not all causal"
+        return None if self.causal else "it reads later frames, or keeps no state of earlier ones"
 
     def to_json(self) -> bytes:
         fields = {"format_version": version_needed(self)} | to_fields(self)
@@ -117,24 +118,39 @@ class ModelFile:
     @classmethod
     def read(cls, model: str | Path) -> "ModelFile":
         """`model` is a file, a run folder, or the name of a model that ships with w2l."""
-        path = Path(model)
-        if (path / "run.json").is_file():
-            path = _latest_export(path)
-        elif str(model) in SHIPPED_MODELS and not path.is_file():
-            path = asset(f"models/{model}.tflite")
+        content = read_content(model)
         try:
-            with path.open("rb") as file:
-                header = file.read(8)
-                if header[4:] != b"TFL3":
-                    raise InputError("not a TFLite model; pass a .tflite file from `w2l export`")
-                content = header + file.read()
             return cls.parse(content, str(model))
-        except OSError as error:
-            raise InputError(
-                f"{model}: {error.strerror}; pass a .tflite file from `w2l export`, english or an4"
-            ) from error
         except InputError as error:
             raise InputError(f"{model}: {error}") from error
+
+
+def read_content(model: str | Path) -> bytes:
+    path = Path(model)
+    if (path / "run.json").is_file():
+        path = _latest_export(path)
+    elif str(model) in SHIPPED_MODELS and not path.is_file():
+        path = asset(f"models/{model}.tflite")
+    try:
+        with path.open("rb") as file:
+            if (header := file.read(8))[4:] != b"TFL3":
+                raise InputError(
+                    f"{model}: not a TFLite model; pass a .tflite file from `w2l export`"
+                )
+            return header + file.read()
+    except OSError as error:
+        raise InputError(
+            f"{model}: {error.strerror}; pass a .tflite file from `w2l export`, english or an4"
+        ) from error
+
+
+def plain_content(model: str | Path) -> bytes | None:
+    """Of a file that is whole and has no alphabet, such as a classifier's."""
+    content = read_content(model)
+    with contextlib.suppress(InputError):
+        if checksum.is_intact(content) and not metadata_entry(content, METADATA_NAME):
+            return content
+    return None
 
 
 def _latest_export(run: Path) -> Path:
@@ -144,14 +160,17 @@ def _latest_export(run: Path) -> Path:
         paths = (path for path in run.glob(pattern) if path.name != "float.tflite")
         return max(paths, key=lambda path: path.stat().st_mtime, default=None)
 
-    file, checkpoint = newest("export/*.tflite"), newest("checkpoints/step-*.npz")
+    file, checkpoint = newest("export/*.tflite"), newest("checkpoints/step-[0-9]*.npz")
     report = file and file.with_suffix(".json")
     with contextlib.suppress(OSError, ValueError, KeyError):  # the file serves without its report
         fields = json.loads(report.read_bytes()) if report else {}
         if checkpoint and fields.get("run_steps", fields["step"]) < int(checkpoint.stem[5:]):
             file = None
     if file is None:
-        raise InputError(f"{run} has no export of its latest step; run: w2l export run_dir={run}")
+        raise InputError(
+            f"{run} has no export of its latest step; run: w2l export "
+            + shlex.quote(f"run_dir={run}")
+        )
     return file
 
 

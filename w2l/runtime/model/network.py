@@ -44,6 +44,27 @@ class Runner:
         with self._turn:
             return self._run(inputs)
 
+    def names(self) -> list[list[str]]:
+        """Of the inputs and of the outputs, as the file's signature has them."""
+        if not self.interpreter.get_signature_list():
+            return [[x["name"] for x in ends] for ends in (self.inputs, self.outputs)]
+        signature = next(iter(self.interpreter._get_full_signature_list().values()))
+        sides = ((signature["inputs"], self.inputs), (signature["outputs"], self.outputs))
+        return [
+            [{n: k for k, n in named.items()}[x["index"]] for x in ends] for named, ends in sides
+        ]
+
+    def noise(self, seed: int = 0) -> list[NDArray[Any]]:
+        """Inputs of the shapes that the file was written with."""
+        rng, found = np.random.default_rng(seed), []
+        for detail in self.inputs:
+            x = rng.normal(size=detail["shape"])
+            if detail["quantization"][0]:
+                limits = np.iinfo(detail["dtype"])
+                x = (40 * x + detail["quantization"][1]).clip(limits.min, limits.max)
+            found.append(x.astype(detail["dtype"]))
+        return found
+
     def _run(self, inputs: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
         interpreter = self.interpreter
         shapes = [array.shape for array in inputs]
@@ -56,6 +77,17 @@ class Runner:
             interpreter.set_tensor(detail["index"], array)
         interpreter.invoke()
         return [interpreter.get_tensor(detail["index"]) for detail in self.outputs]
+
+
+def tried(content: bytes, name: str, threads: int = 1) -> Runner:
+    """For a file of any kind, after one run."""
+    try:
+        (runner := Runner(content, threads))(runner.noise())
+    except (ValueError, RuntimeError) as error:
+        raise InputError(
+            f"{name}: LiteRT cannot run it, so it is truncated or damaged; copy it again"
+        ) from error
+    return runner
 
 
 class Network:
