@@ -1,4 +1,4 @@
-"""A Citrinet-like model and a Conformer, trained in Keras on AN4: WER after each converter."""
+"""A small Citrinet, Conformer and DeepSpeech2, trained in Keras on AN4: WER after each converter."""
 
 import itertools
 import subprocess
@@ -60,7 +60,7 @@ def rows(path: Path, an4: Path, schemes: list[str]) -> list[list[str]]:
 
 def main() -> None:
     parser = arguments(__doc__)
-    parser.add_argument("--models", nargs="+", default=["citrinet", "conformer"])
+    parser.add_argument("--models", nargs="+", default=["citrinet", "conformer", "deepspeech"])
     parser.add_argument("--schemes", nargs="+", default=["u8"])
     options, table = parser.parse_args(), []
     options.work.mkdir(parents=True, exist_ok=True)

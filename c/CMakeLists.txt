@@ -7,7 +7,7 @@ if(CMAKE_C_COMPILER_ID MATCHES "GNU|Clang")
 endif()
 
 set(sources src/w2l.c src/front_end.c src/decoder.c src/grammar.c src/search.c src/judge.c
-  src/listener.c)
+  src/listener.c src/meaning.c)
 add_library(w2l ${sources})
 add_library(w2l::w2l ALIAS w2l)
 target_include_directories(w2l PUBLIC include)

@@ -47,12 +47,7 @@ class DataConfig:
         if not (self.root or self.train):
             raise InputError("no corpus is set; pass data.root=FOLDER or data.train=MANIFEST")
         if self.alphabet != DERIVED_ALPHABET and self.transcripts == "required":
-            for character in Alphabet.from_setting(self.alphabet).characters:
-                if character != character.lower():
-                    raise InputError(
-                        f"data.alphabet holds {character!r}, which normalised text never does; "
-                        "use lower-case letters"
-                    )
+            Alphabet.from_setting(self.alphabet)
 
 
 @dataclass(frozen=True)

@@ -77,6 +77,24 @@ def unpacked(file: io.BufferedReader) -> Any:
     return unpack(file) if unpack else file
 
 
+def check_whole(path: Path) -> None:
+    """A compressed file's checksum is at its end, which a reader of its content may not reach."""
+    with _reading(path) as raw:
+        while not isinstance(raw, io.BufferedReader) and raw.read(2**20):
+            pass
+
+
+@contextlib.contextmanager
+def _reading(path: Path) -> Iterator[Any]:
+    try:
+        with path.open("rb") as file:
+            yield unpacked(file)
+    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+        cause = getattr(error, "strerror", None)
+        fix = "check the path" if cause else "it is damaged, so copy it again"
+        raise InputError(f"{path}: cannot be read ({cause or error}); {fix}") from error
+
+
 def read_text(path: Path, limit: int) -> str:
     """All that `read_lines` gives, if that is at most `limit` characters."""
     text = io.StringIO()
@@ -94,8 +112,7 @@ def read_lines(path: Path, longest: int = MAX_LINE_LENGTH) -> Iterator[str]:
     """
     number = 0
     try:
-        with path.open("rb") as file:
-            raw = unpacked(file)
+        with _reading(path) as raw:
             wide = raw.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
             text = io.TextIOWrapper(raw, "utf-16" if wide else "utf-8")
             lines = iter(lambda: text.readline(longest + 1), "")
@@ -112,9 +129,6 @@ def read_lines(path: Path, longest: int = MAX_LINE_LENGTH) -> Iterator[str]:
     except UnicodeDecodeError as error:
         number += 1 + error.object[: error.start].count(b"\n")
         raise InputError(f"{path}:{number}: not UTF-8 text; save the file as UTF-8") from None
-    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
-        cause = getattr(error, "strerror", None) or error
-        raise InputError(f"{path}: cannot be read ({cause}); check the path") from error
 
 
 @contextlib.contextmanager

@@ -76,7 +76,7 @@ typedef struct {
 typedef struct {
     const int32_t *first_arcs, *ends, *arcs, *marks;
     const char *text;
-    int longest, leniency;
+    int longest, leniency, listed;
 } w2l_grammar;
 
 /* Takes what `w2l grammar` wrote, aligned to 4 bytes. Returns NULL, or what is wrong with it. */

@@ -203,6 +203,7 @@ int main(int argc, char **argv) {
                          file ? transcribe(&p, file) : "it cannot be opened; check the path");
         if (file && !live) fclose(file);
     }
+    if (ferror(stdout)) status = report(&p, "the output", "it cannot be written; free some space");
     w2l_litert_close(&p.net);
     fclose(p.messages);
     return status;

@@ -6,7 +6,7 @@
 
 enum { LETTER, STARTS_WORD, BONUS, MARKS, TARGET, ARC_FIELDS };
 enum { MARK_FIELDS = 3 }; /* places in the text: a slot's name, its value, and that as JSON */
-enum { REMEMBERED = 1024, SHORT = 5, SILENCE = -100 };
+enum { REMEMBERED = 1024, SHORT = 5, SILENCE = -100, MAX_SLOTS = 64 };
 #define NEVER INT64_MAX
 #define BOUNDARY_SECONDS 0.24f
 #define FAR_AFTER_SECONDS 0.78f
@@ -15,7 +15,14 @@ static inline const int32_t *w2l_arc(const w2l_grammar *g, int32_t number) {
     return g->arcs + ARC_FIELDS * number;
 }
 
+static inline int32_t w2l_letter_of(const int32_t *arc) { return 2 * arc[LETTER] + !!arc[STARTS_WORD]; }
+
 uint32_t w2l_crc32(const uint8_t *bytes, size_t size);
+
+/* Returns the count of slots, or -1 if the sentence is not listed. `letters` are as w2l_letter_of
+ * gives them, and have room for three times their `count`. */
+int w2l_meaning(const w2l_grammar *g, int32_t *letters, int count, const char **intent,
+                w2l_slot *slots);
 
 typedef struct {
     int64_t frame;
@@ -62,7 +69,7 @@ typedef struct w2l_search {
 
     int letters; /* of the sentence that is being judged */
     int16_t *taken;
-    int32_t *costs;
+    int32_t *costs; /* once it is judged, the room for w2l_meaning */
 } w2l_search;
 
 /* A `pause` of 0 looks for a wake word. */

@@ -4,7 +4,7 @@
 #include "commands.h"
 
 #define DAMAGED "the grammar is damaged; write it again with w2l grammar"
-enum { MARK = 0x476C3277, HEADER = 8, MAX_COUNT = 1 << 24 };
+enum { MARK = 0x476C3277, VERSION = 2, MAX_COUNT = 1 << 24 };
 
 uint32_t w2l_crc32(const uint8_t *bytes, size_t size) {
     uint32_t crc = 0xFFFFFFFFu;
@@ -36,17 +36,19 @@ static int has_the_alphabet(const char *text, const w2l_model *m) {
 const char *w2l_read_grammar(const void *bytes, size_t size, const w2l_model *m, w2l_grammar *g) {
     const int32_t *words = bytes;
     if ((uintptr_t)bytes % 4) return "the grammar must be aligned to 4 bytes";
-    if (size < 4 * HEADER || words[0] != MARK)
+    if (size < 4 * 9 || words[0] != MARK)
         return "not a grammar; write one with: w2l grammar MODEL OUT --intents FILE";
-    if (words[1] != 1) return "the grammar is from a later w2l; update this library";
+    if (!within(words[1], 1, VERSION + 1)) return "the grammar is from a later w2l; update this library";
+    int32_t header = 7 + words[1]; /* version 1 has one graph for the search and for meaning */
     for (int i = 2; i < 6; i++)
         if (!within(words[i], 1, MAX_COUNT)) return DAMAGED;
     int32_t states = words[2], arcs = words[3], marks = words[4], text_bytes = words[5];
-    int32_t numbers = HEADER + 2 * states + 1 + ARC_FIELDS * arcs + marks;
+    int32_t numbers = header + 2 * states + 1 + ARC_FIELDS * arcs + marks;
     if (text_bytes % 4 || size != 4 * (size_t)numbers + (size_t)text_bytes + 4) return DAMAGED;
     if (w2l_crc32(bytes, size - 4) != (uint32_t)words[size / 4 - 1]) return DAMAGED;
 
-    *g = (w2l_grammar){.first_arcs = words + HEADER, .longest = words[6], .leniency = words[7]};
+    *g = (w2l_grammar){.first_arcs = words + header, .longest = words[6], .leniency = words[7]};
+    if (!within(g->listed = words[1] > 1 ? words[8] : 0, 0, states)) return DAMAGED;
     g->ends = g->first_arcs + states + 1;
     g->arcs = g->ends + states;
     g->marks = g->arcs + ARC_FIELDS * arcs;

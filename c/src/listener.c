@@ -4,18 +4,14 @@
 
 #include "commands.h"
 
-enum { REPLAYED = 64, AWAKE_SECONDS = 5, AROUND = 6, AHEAD = 30, BANG = 4, MAX_SLOTS = 64 };
+enum { REPLAYED = 64, AWAKE_SECONDS = 5, AROUND = 6, AHEAD = 30, BANG = 4 };
 
-/* The first value of each name counts. The intent is the slot with no name. */
-static void add_slots(w2l_listener *l, const w2l_grammar *g, int32_t at) {
-    w2l_decoder *d = l->decoder;
-    for (const int32_t *mark = g->marks + at; *mark != -1; mark += MARK_FIELDS) {
-        w2l_slot slot = {g->text + mark[0], g->text + mark[1], g->text + mark[2]};
-        int known = 0;
-        while (known < d->slot_count && strcmp(l->slots[known].name, slot.name)) known++;
-        if (!*slot.name) d->intent = slot.value;
-        else if (known == d->slot_count && known < MAX_SLOTS) l->slots[d->slot_count++] = slot;
-    }
+static int is_listed(w2l_listener *l, const w2l_search *s) {
+    for (int i = 0; i < s->letters; i++)
+        s->costs[i] = w2l_letter_of(w2l_arc(s->grammar, s->steps[s->taken[i]].arc));
+    int count = w2l_meaning(s->grammar, s->costs, s->letters, &l->decoder->intent, l->slots);
+    l->decoder->slot_count = count > 0 ? count : 0;
+    return count >= 0;
 }
 
 static void on_heard(void *owner, const w2l_search *s, int64_t first, int64_t last) {
@@ -24,17 +20,16 @@ static void on_heard(void *owner, const w2l_search *s, int64_t first, int64_t la
     const w2l_grammar *g = s->grammar;
     if (s->is_wake && d->options->commands) {
         l->woke = s->next_frame;
-    } else if (!s->letters) {
-        if (l->is_awake && first <= s->until) w2l_decoder_not_understood(d, first, last);
-    } else if (s->is_wake || l->is_awake) {
-        const int32_t *arc = NULL;
+    } else if (!s->is_wake && !l->is_awake) {
+        return;
+    } else if (!s->letters || !is_listed(l, s)) {
+        if (first <= s->until) w2l_decoder_not_understood(d, first, last);
+    } else {
         for (int i = 0; i < s->letters; i++) {
-            arc = w2l_arc(g, s->steps[s->taken[i]].arc);
+            const int32_t *arc = w2l_arc(g, s->steps[s->taken[i]].arc);
             d->in_word &= !arc[STARTS_WORD];
             w2l_decoder_letter(d, arc[LETTER], s->steps[s->taken[i]].frame);
-            add_slots(l, g, arc[MARKS]);
         }
-        add_slots(l, g, g->ends[arc[TARGET]]);
         w2l_decoder_end(d);
         l->is_awake = !d->options->wake;
     }

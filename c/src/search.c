@@ -25,7 +25,7 @@ void w2l_search_start(w2l_search *s, const w2l_grammar *g, const w2l_model *m, i
     s->murmurs = w2l_take(arena, REMEMBERED);
     s->gains = w2l_take(arena, (size_t)m->classes * sizeof(int16_t));
     s->taken = w2l_take(arena, (size_t)g->longest * sizeof(int16_t));
-    s->costs = w2l_take(arena, (size_t)g->longest * sizeof(int32_t));
+    s->costs = w2l_take(arena, 3 * (size_t)g->longest * sizeof(int32_t));
     w2l_search_restart(s, 0, NEVER);
 }
 

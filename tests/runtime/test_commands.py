@@ -42,6 +42,12 @@ def test_one_wrong_word_rejects_however_long_a_sentence():
     assert heard(recognizer, order.format("water")) == [""]
 
 
+@pytest.mark.parametrize("listed, other", [("lights on", "lights of-f"), ("unlock it", "lock it")])
+def test_the_opposite_of_a_command_is_not_understood(listed, other):
+    lenient = Recognizer("an4", phrases=[listed], strictness=0)
+    assert heard(lenient, SECOND + other) == [""] and heard(lenient, listed) == [listed]
+
+
 def test_strictness_decides_a_doubtful_command():
     doubtful = ideal("stop")
     doubtful[2] = 0.55 * ideal("e")[0] + 0.45 * ideal("o")[0]
@@ -58,7 +64,7 @@ def test_it_waits_through_a_pause_while_a_sentence_is_unfinished(size):
 
 
 def test_a_finished_sentence_is_not_kept_waiting():
-    listener = Recognizer("english", phrases=["close it", "open it [slowly]"]).decoder()
+    listener = Recognizer("english", phrases=["close it", "move it [slowly]"]).decoder()
     listener.feed(ideal("close it" + "-" * 13))
     assert len(listener.ended) == 1
 

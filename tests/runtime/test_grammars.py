@@ -34,19 +34,12 @@ lists:
   state: {values: ["on", "off"]}
 expansion_rules: {set: "(set|change)"}
 """
+DOUBLING = ", ".join(f'r{n + 1}: "<r{n}> <r{n}>"' for n in range(30))
+NESTED = ", ".join(f"&a{n + 1} [*a{n}, *a{n}]" for n in range(30))
 
 
 def meanings(grammar):
-    graph, found, waiting = grammar.graph, {}, [(0, "", [])]
-    while waiting:
-        state, text, path = waiting.pop()
-        if graph.ends[state] is not None:
-            found[text.strip()] = graph.meaning(path)
-        for number in graph.leaving(state):
-            arc = graph.arcs[number]
-            longer = text + " " * arc.starts_word + ENGLISH[arc.letter]
-            waiting.append((arc.target, longer, [*path, number]))
-    return found
+    return {text: grammar.meaning(text) for text in grammar.graph.texts(ENGLISH)}
 
 
 def from_yaml(tmp_path, text):
@@ -95,6 +88,20 @@ def test_yaml_words_that_look_like_other_things_stay_words(tmp_path):
         ("[please] go", "", ":6: bad YAML"),
         ("go", "  Go: {}", ":7: .*Go comes twice"),
         ("go", "lists: !!python/object/apply:os.getcwd []", "bad YAML"),
+        ("go {10..1:n}", "", ":6: Go: .*the lower end first"),
+        ("go {1..5,0:n}", "", ":6: Go: .*a step above 0"),
+        ("go {1..5:n}th", "", ":6: Go: letters follow"),
+        ("go [-]{1..5:n}", "", ":6: Go: the - before"),
+        ("go", "language: 5", ":7: `language` must be text"),
+        ("go", "leave_out_unusable: no", ":7: `leave_out_unusable` must be true or false"),
+        ("go", "        slot: {a: 1}", ":7: .*no `slot`.*did you mean slots"),
+        ("go", "    Stay: {data: [{sentences: [stay]}]}", ":7: the intent Go has no `Stay`"),
+        ("go", "Stay: {data: [{sentences: [stay]}]}", ":7: the file has no `Stay`"),
+        ("go", "lists: {n: {range: {from: 1, to: 9, steps: 2}}}", ":7: .*did you mean step"),
+        ("go", "          - stay", ":7: this line runs on"),
+        ("go", "  Stay: {data: [{sentences: [go]}]}", ":7: Stay: Go has the sentence 'go' too"),
+        ("go <r30>", f"expansion_rules: {{r0: a, {DOUBLING}}}", "over 400 letters"),
+        ("go", f"x: [&a0 a, {NESTED}]\n? *a30\n: 1", "its aliases"),
     ],
 )
 def test_what_cannot_be_taken_is_named_with_its_place(tmp_path, sentence, rest, cause):
@@ -134,7 +141,8 @@ def test_a_graph_spells_just_what_its_patterns_allow():
 
 @pytest.mark.parametrize(
     "line, cause",
-    [("a (b|c", "never closed"), ("a]", "no opening"), ("add 2.5", "no '2'"), ("a" * 999, "400")],
+    [("a (b|c", "never closed"), ("a]", "no opening"), ("add 2.5", "no '2'"), ("a" * 999, "400")]
+    + [("1. yes", "own number"), ("turn on/off", "no choice"), ("go to {room}", "no lists")],
 )
 def test_a_bad_phrase_names_its_line(line, cause):
     with pytest.raises(InputError, match=f"phrases:2: .*{cause}"):
@@ -170,3 +178,66 @@ def test_a_short_wake_word_gets_a_warning(cli, tmp_path):
     assert not cli("grammar", "an4", tmp_path / "g", "--wake", "hey maxine")[2]
     with pytest.raises(InputError, match="nothing to listen for"):
         read_wake_word("?", LETTERS)
+
+
+def test_flags_that_may_mean_two_phrases_are_refused(cli):
+    for flags, cause in [
+        (["--wake", "computer, jarvis"], "a comma"),
+        (["--wake", "computer", "--wake", "jarvis"], "twice"),
+        (["--phrases", "a.txt", "--phrases", "b.txt"], "twice"),
+    ]:
+        assert_one_error_line(cli("transcribe", "an4", "none.wav", *flags), cause)
+    assert meanings(read_wake_word("Hey, Jarvis", LETTERS)).keys() == {"hey jarvis"}
+
+
+def test_the_parts_of_a_word_join_as_they_are_said(tmp_path):
+    rest = "lists: {x: {values: [1st floor, hall]}}\nskip_words: [could you, please]\n"
+    found = from_yaml(tmp_path, with_sentences("allume l'{x}", rest=rest))
+    assert found["could you please allume l'hall"] == ("Go", {"x": "hall"})
+    assert found["allume l'first floor"] == ("Go", {"x": "1st floor"})
+
+
+def test_a_value_that_cannot_be_spelt_goes_alone(tmp_path, caplog):
+    rest = "lists: {x: {values: [Hall PM2.5 Sensor, Büro, Desk]}}\nleave_out_unusable: true"
+    assert from_yaml(tmp_path, with_sentences("go {x}", rest=rest)) == {
+        "go desk": ("Go", {"x": "Desk"})
+    }
+    assert "'Hall PM2.5 Sensor'" in caplog.text and "'Büro'" in caplog.text
+
+
+def test_folders_of_home_assistant_are_read_whole(tmp_path):
+    block = "data: [{sentences: ['<turn> {name}'], name_domains: default, response: x}]"
+    files = {
+        "intents.yaml": "On: {slot_combinations: {one: {name_domain_groups: {default: [fan]}}}}",
+        "sentences/en/On/one.yaml": block,
+        "sentences/en/On/two.yaml": "data: [{sentences: ['{n} {any}', all], inferred_domain: fan}]",
+        "sentences/en/_common.yaml": "language: en",
+        "lists/all.yaml": "lists: {any: {wildcard: true}}",
+        "lists/en/n.yaml": "lists: {n: {values: [one]}}",
+        "rules/en/verbs.yaml": "expansion_rules: {turn: run}",
+        "custom_sentences/en/a.yml": "lists: {name: {values: [{in: a, context: {domain: fan}}]}}",
+        "custom_sentences/en/more.yaml": "lists: {name: {values: [{in: b, context: {domain: x}}]}}",
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    for checkout in (tmp_path, tmp_path / "sentences/en"):
+        found = meanings(read_intents([checkout, tmp_path / "custom_sentences"], LETTERS))
+        assert found == {"run a": ("On", {"name": "a"}), "all": ("On", {"domain": "fan"})}
+
+
+def test_c_is_refused_more_slots_than_it_holds(cli, tmp_path):
+    for count in (0, 64, 65):
+        slots = ", ".join(f"s{n}: 1" for n in range(count))
+        text = with_sentences("go", rest=f"        slots: {f'{{{slots}}}' * bool(count)}")
+        (tmp_path / "i.yaml").write_text(text)
+        status, _, err = cli("grammar", "an4", tmp_path / "g", "--intents", tmp_path / "i.yaml")
+        assert bool(status) == ("over 64 slots" in err) == (count == 65)
+
+
+@pytest.mark.slow
+def test_the_longest_range_is_taken():
+    grammar = read_intents(
+        {"intents": {"Go": {"data": [{"sentences": ["{1..20000:n}"]}]}}}, LETTERS
+    )
+    assert grammar.meaning("nineteen thousand two hundred and six") == ("Go", {"n": 19206})

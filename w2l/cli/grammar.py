@@ -30,7 +30,7 @@ def run(options: Namespace) -> int:
 
 def _c_source(content: bytes, stem: str) -> str:
     """Numbers alone, so that no phrase can mean anything to the compiler."""
-    name = re.sub(r"^(?=\d)|\W", "_", stem, flags=re.ASCII) + "_grammar"
+    name = re.sub(r"^(?=\d|w2l(_read)?$)|\W", "_", stem, flags=re.ASCII) + "_grammar"
     rows = (content[start : start + 16] for start in range(0, len(content), 16))
     body = "".join(f"    {', '.join(map(str, row))},\n" for row in rows)
     return f"""/* Written by w2l grammar. Pass both to w2l_read_grammar. */

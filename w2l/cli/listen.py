@@ -1,6 +1,7 @@
 """`w2l listen`."""
 
 import contextlib
+import functools
 import json
 import logging
 import sys
@@ -22,8 +23,9 @@ def run(options: Namespace) -> int:
         raise InputError("- reads standard input, and --device a microphone; pass one of them")
     recognizer, partial = load_recognizer(options), PartialText()
     load = recognizer.set_intents if options.intents else recognizer.set_phrases
-    name = options.intents or options.phrases
-    command_file = _CommandFile(Path(name), load) if name else None
+    given = options.intents or options.phrases
+    names = options.intents or [given]
+    command_file = _CommandFiles(names, functools.partial(load, given)) if given else None
     source = standard_input(options.rate, live=True) if options.source else _microphone(options)
     with source as audio:
         stream = recognizer.stream(audio.sample_rate)
@@ -56,21 +58,21 @@ def _microphone(options: Namespace) -> Iterator[Microphone]:
         yield microphone
 
 
-class _CommandFile:
-    def __init__(self, path: Path, load: Callable[[Path], None]) -> None:
-        self._path, self._load = path, load
+class _CommandFiles:
+    def __init__(self, names: list[str], load: Callable[[], None]) -> None:
+        self._paths, self._load = [path for path in map(Path, names) if path.is_file()], load
         self._version = self._stamp()
 
-    def _stamp(self) -> tuple[int, int] | None:
-        with contextlib.suppress(OSError):  # an editor may be halfway through replacing it
-            if self._path.is_file() and (status := self._path.stat()).st_size:
-                return status.st_mtime_ns, status.st_size
+    def _stamp(self) -> list[tuple[int, int]] | None:
+        with contextlib.suppress(OSError):  # an editor may be halfway through replacing one
+            stamps = [(each.st_size, each.st_mtime_ns) for each in map(Path.stat, self._paths)]
+            return stamps if all(size for size, _ in stamps) else None
         return None
 
     def reload_if_changed(self) -> None:
         if (version := self._stamp()) not in (None, self._version):
             self._version = version
             try:
-                self._load(self._path)
+                self._load()
             except InputError as error:
                 log.warning("%s. The earlier commands stay in use.", error)

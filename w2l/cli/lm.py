@@ -6,8 +6,9 @@ from argparse import Namespace
 from pathlib import Path
 
 from w2l.corpus.ngrams import build
+from w2l.corpus.reading import sentences_in
 from w2l.errors import InputError
-from w2l.files import read_lines, write_atomically
+from w2l.files import write_atomically
 from w2l.runtime.decoding.arpa import arpa_text
 
 DIGITS = 2  # of each log10; more would only make the file larger
@@ -15,11 +16,13 @@ DIGITS = 2  # of each log10; more would only make the file larger
 
 def run(options: Namespace) -> int:
     source, target = Path(options.text), Path(options.out)
-    if not target.name.lower().endswith((".arpa", ".arpa.gz", ".lm", ".lm.gz")) or source == target:
+    if not target.name.lower().endswith((".arpa", ".arpa.gz", ".lm", ".lm.gz")) or (
+        target.exists() and source.exists() and target.samefile(source)
+    ):
         raise InputError(
             f"{target}: the model goes to a new file; name it NAME.arpa or NAME.arpa.gz"
         )
-    model = build(read_lines(source), options.order, options.max_words, options.max_ngrams)
+    model = build(sentences_in(source), options.order, options.max_words, options.max_ngrams)
     digits = DIGITS if sum(model.counts) > 100_000 else 5
     content = "".join(arpa_text(model.counts, model.entries(), digits)).encode()
     if target.suffix.lower() == ".gz":

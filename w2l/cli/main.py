@@ -5,7 +5,7 @@ import importlib
 import os
 import sys
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from w2l import __version__
 from w2l.cli.console import run_command
@@ -15,12 +15,23 @@ HYDRA_COMMANDS = {
     "export": "write a run's verified .tflite file; takes Hydra overrides such as run_dir=DIR",
 }
 RULES = ("learned", "clipped", "frozen")
+URI = "tcp://127.0.0.1:10300"
 DATA_HELP = "a manifest (JSON Lines, CSV, TSV), a corpus folder, or demo"
 
 
 class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"error: {message}; see `{self.prog} --help`\n")
+
+
+class Once(argparse.Action):
+    """argparse would keep only the last."""
+
+    def __call__(self, parser: Any, namespace: Any, value: Any, flag: str | None = None) -> None:
+        if getattr(namespace, self.dest) is not None:
+            fix = "write (one|other)" if self.dest == "wake" else "join the files"
+            parser.error(f"{flag} is given twice; {fix}")
+        setattr(namespace, self.dest, value)
 
 
 def count(text: str) -> int:
@@ -75,9 +86,12 @@ def build_parser() -> Parser:
         sub.add_argument(
             "--rate", type=int, default=16000, metavar="HZ", help="of raw 16-bit mono PCM (16000)"
         )
+    serve = command("serve", "serve Home Assistant, over the Wyoming protocol")
+    serve.add_argument("--uri", default=URI, help=f"tcp://HOST:PORT or unix://PATH ({URI})")
+    serve.add_argument("--language", default="en", metavar="CODE", help="the model's (en)")
     _add_quantize(command("quantize", "turn your own model into a checked .tflite file", False))
     lm = command("lm", "build an n-gram language model", model=False)
-    lm.add_argument("text", metavar="TEXT", help="a sentence on each line; may be compressed")
+    lm.add_argument("text", metavar="TEXT", help="a sentence on each line, or a corpus")
     lm.add_argument("out", metavar="OUT.arpa", help="the model to write; may end in .gz")
     lm.add_argument(
         "--order", type=int, choices=range(2, 7), default=3, help="words in an n-gram (3)"
@@ -107,21 +121,19 @@ def build_parser() -> Parser:
     grammar.add_argument(
         "out", metavar="OUT", help="a file for w2l-c, or C source if it ends in .c"
     )
-    source = grammar.add_mutually_exclusive_group(required=True)
-    source.add_argument("--phrases", metavar="FILE", help="whole commands, one on a line")
-    source.add_argument("--intents", metavar="FILE", help="commands with slots, as YAML templates")
-    source.add_argument("--wake", metavar="PHRASE", help="a wake word")
+    _add_commands(grammar.add_mutually_exclusive_group(required=True))
 
     ranking = command("sensitivity", "rank a run's quantizers by what each costs", model=False)
     ranking.add_argument("run_dir", metavar="RUN_DIR", help="a folder that training wrote")
 
-    for sub in (transcribe, listen, evaluate, bench):
-        sub.add_argument("--words", metavar="FILE", help="search only these words, one on a line")
-        sub.add_argument("--lm", metavar="FILE", help="an ARPA language model, or english")
-        sub.add_argument("--add-words", metavar="FILE", help="words that the language model lacks")
-        sub.add_argument("--phrases", metavar="FILE", help="hear only these whole commands")
-        sub.add_argument("--intents", metavar="FILE", help="commands with slots, as YAML templates")
-        sub.add_argument("--wake", metavar="PHRASE", help="hear only this, or what follows it")
+    for sub in (transcribe, listen, serve, evaluate, bench):
+        for flag, summary in {
+            "--words": "search only these words, one on a line",
+            "--lm": "an ARPA language model, or english",
+            "--add-words": "words that the language model lacks",
+        }.items():
+            sub.add_argument(flag, action=Once, metavar="FILE", help=summary)
+        _add_commands(sub)
         sub.add_argument("--strictness", type=float, metavar="X", help="of commands, 0 to 1 (0.5)")
         sub.add_argument("--word-pause", type=float, metavar="S", help="seconds that end a word")
         sub.add_argument("--segment-pause", type=float, metavar="S", help="that end an utterance")
@@ -132,6 +144,14 @@ def build_parser() -> Parser:
             "--threads", type=count, default=1, metavar="N", help="for the network (1)"
         )
     return parser
+
+
+def _add_commands(sub: Any) -> None:
+    sub.add_argument("--phrases", action=Once, metavar="FILE", help="whole commands, one on a line")
+    sub.add_argument(
+        "--intents", action="append", metavar="PATH", help="Home Assistant's templates; may repeat"
+    )
+    sub.add_argument("--wake", action=Once, metavar="PHRASE", help="a wake word")
 
 
 def _add_quantize(sub: argparse.ArgumentParser) -> None:

@@ -17,7 +17,7 @@ from w2l.corpus.overlap import without
 from w2l.corpus.rows import ROUNDING
 from w2l.errors import InputError
 from w2l.parallel import ordered_map
-from w2l.runtime.alphabet import Alphabet, frames_needed
+from w2l.runtime.alphabet import Alphabet, frames_needed, normalise
 from w2l.runtime.audio.features import FrontEnd
 from w2l.runtime.audio.reading import AudioFile, Samples, Seconds
 
@@ -62,13 +62,37 @@ class Clip:
 
 def choose_alphabet(setting: str, *manifests: Manifest) -> Alphabet:
     if setting == DERIVED_ALPHABET:
-        texts = (u.text for manifest in manifests for u in manifest.utterances)
-        return Alphabet.from_texts(TAG.sub(" ", text) for text in texts)
+        texts = [TAG.sub(" ", u.text) for manifest in manifests for u in manifest.utterances]
+        _report_merges("".join({character for text in texts for character in text}))
+        return Alphabet.from_texts(texts)
     return Alphabet.from_setting(setting)
+
+
+def _report_merges(seen: str) -> None:
+    """Phones may differ by case or by a raised letter. In prose, a capital is the same sound."""
+    is_prose = any(mark in seen for mark in ".,?!。")
+    merged = [
+        f"{letter} as {plain}"
+        for letter in sorted(filter(str.isalpha, seen))
+        if (plain := normalise(letter)) != letter and plain and plain in seen
+        if not (is_prose and plain == letter.lower())
+    ]
+    if merged:
+        log.warning(
+            "alphabet=auto takes %s; if those are different sounds, list the alphabet with both",
+            ", ".join(merged[:8]),
+        )
 
 
 def _joined(blocks: Iterable[Samples], sample_rate: int) -> Samples:
     return np.concatenate([np.zeros(0, np.float32), *blocks])
+
+
+def _other_length(utterance: Utterance, seconds: Seconds) -> str:
+    return (
+        f"the duration is {utterance.stated_length:g} s, but {utterance.audio.name} lasts "
+        f"{seconds:.1f} s; correct it, or add an offset to mark a segment"
+    )
 
 
 class Unspellable(InputError):
@@ -117,14 +141,9 @@ class Check:
             if isinstance(outcome, InputError):
                 self._leave_out(utterance, outcome)
                 continue
-            text, made, seconds, file_seconds, sample_rate = outcome
-            stated = utterance.stated_length
-            if stated is not None and abs(stated - file_seconds) > ROUNDING:
-                self.problems.append(
-                    f"{utterance.source}: the duration is {stated:g} s, but {utterance.audio.name} "
-                    f"lasts {file_seconds:.1f} s, of which {seconds:.1f} s are used; correct it, "
-                    "or add an offset to mark a segment"
-                )
+            text, made, seconds, sample_rate = outcome
+            if (utterance.stated_length or 0) > seconds + ROUNDING:
+                self.problems.append(f"{utterance.source}: {_other_length(utterance, seconds)}")
             self.utterances[split] += 1
             self.seconds += seconds
             self.sample_rates[sample_rate] += 1
@@ -157,7 +176,7 @@ class Check:
 
     def _audio(
         self, utterance: Utterance, text: str, use: Callable[[Iterable[Samples], int], T]
-    ) -> tuple[T, Seconds, Seconds, int]:
+    ) -> tuple[T, Seconds, int]:
         rules, name, sizes = self.rules, utterance.audio.name, []
         # Reading stops just past the limit, so that an hour-long file costs no more than a clip.
         limit = min(utterance.duration or math.inf, rules.max_seconds + 1)
@@ -170,7 +189,9 @@ class Check:
 
             made = use(blocks(), audio.sample_rate)
             seconds = sum(sizes) / audio.sample_rate
-            file_seconds = (audio.seconds if utterance.duration else None) or seconds
+            whole = audio.seconds or seconds
+        if whole > (utterance.stated_length or math.inf) + ROUNDING:  # which part has the text?
+            raise InputError(_other_length(utterance, whole))
         if seconds > rules.max_seconds:
             raise InputError(
                 f"{name} is longer than {rules.max_seconds:g} s; "
@@ -187,7 +208,7 @@ class Check:
                 f"{name} is too short for its text: {rules.output_frames(seconds)} output "
                 f"frames, and it needs {needed}; check the text, or lower the stride"
             )
-        return made, seconds, file_seconds, audio.sample_rate
+        return made, seconds, audio.sample_rate
 
     def compare_speakers(self) -> None:
         for (one, these), (other, those) in itertools.combinations(self.speakers.items(), 2):

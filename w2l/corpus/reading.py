@@ -1,5 +1,6 @@
 """Recognise a corpus's layout and read it."""
 
+import itertools
 import math
 import re
 from collections import defaultdict
@@ -39,13 +40,38 @@ def read_splits(data: str | Path) -> Splits:
     path = locate(data)
     try:
         if splits := _read_folder(path) if path.is_dir() else _read_manifest(path):
-            return keep_apart(splits)
+            return keep_apart(_all_placed(splits))
     except OSError as error:
         raise InputError(f"{error.filename or path}: {error.strerror}; check the path") from error
     raise InputError(
         f"{path}: no corpus in a known layout; pass a JSON Lines, CSV or TSV manifest, or put a "
         ".txt beside each audio file (docs/corpora.md lists the layouts)"
     )
+
+
+def _all_placed(splits: Splits) -> Splits:
+    """Beside a training set, a clip with no split would be in none."""
+    if "train" in splits and (rest := splits.get(UNSPLIT)):
+        lost = [
+            f"{each.source}: it is in no split; write train, dev or test"
+            for each in rest.utterances
+        ]
+        splits[UNSPLIT] = Manifest([], rest.problems + lost)
+    return splits
+
+
+def sentences_in(data: Path) -> Iterable[str]:
+    """The lines of a text, or the transcripts that a corpus has for training."""
+    if not (path := locate(data)).is_dir():
+        lines = read_lines(path)  # only once, since it may be a pipe
+        start = list(itertools.islice(lines, tables.HEADER_SEARCH_LINES))
+        if "\\data\\" in map(str.strip, start):
+            raise InputError(f"{path}: it is a language model already; pass its text")
+        if not tables.is_manifest(start):
+            return itertools.chain(start, lines)
+    splits = read_splits(path)
+    chosen = pick_split(splits, "train").utterances or pick_split(splits, UNSPLIT).utterances
+    return (each.text for each in chosen)
 
 
 def read_any_audio(data: str | Path) -> Splits:

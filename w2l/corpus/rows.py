@@ -18,7 +18,7 @@ from w2l.corpus.manifest import (
 )
 from w2l.errors import InputError
 from w2l.files import read_lines
-from w2l.runtime.audio.reading import AudioFile, Seconds
+from w2l.runtime.audio.reading import Seconds
 
 Row = Mapping[str, object]
 
@@ -37,6 +37,10 @@ COLUMNS = {
 TIMES = ("offset", "duration", "end")
 UNITS = {"": 1, "s": 1, "sec": 1, "secs": 1, "seconds": 1, "ms": 1e-3, "milliseconds": 1e-3}
 TIME_LIKE = r"start|begin|offset|onset|(\b|_)(end|stop|t[01]\b|(from|to)(\b|_)|time(stamp)?s?\b)"
+# What a time may look like, which is neither a word, nor a date, nor a count of seconds since 1970.
+TIME_VALUE = r"(?!.*(\d{4}-\d\d-\d\d|\d\d?/\d\d?/\d\d))(?!\d{10})(?=.*\d)([\W\d]|[ehms]|sec\w*)+"
+TEXT_LIKE = r"(^|_)(te?xt|trans(cript\w*)?|sentence|utt(erance)?|words?|phrase|prompt|caption)s?$"
+VAGUE = ("words", "label")  # which may be the text, if nothing else is
 ROUNDING = 0.5  # seconds by which a rounded duration may differ from its file's
 AUDIO_FOLDERS = ("", "clips", "wavs", "audios")
 TEXT_SUFFIXES = (".txt", ".lab", ".trn")
@@ -54,12 +58,29 @@ def pick(row: Row, field: str) -> object:
 
 def add_row(splits: Splits, row: Row, path: Path, number: int) -> None:
     row, place = {column_key(name): value for name, value in row.items()}, f"{path}:{number}"
+    _check_one_text(row, place)
     times, split = _time_columns(row, place), UNSPLIT
     try:
         split = _split(row)
         splits[split].utterances.append(_utterance(row, times, path.parent, place))
     except InputError as error:
         splits[split].problems.append(f"{place}: {error}")
+
+
+def _check_one_text(row: Row, place: str) -> None:
+    """A column named text settles it."""
+    used = next((name for name in COLUMNS["text"].split() if name in row), "text")
+    others = {name for key in COLUMNS.keys() - {"text"} for name in COLUMNS[key].split()}
+    for column, value in row.items() if used != "text" else ():
+        # Such as raw_transcription beside transcription, or a clip's name under utterance.
+        if used in column or column in others or not isinstance(value, str) or value == row[used]:
+            continue
+        if re.fullmatch(r"\S*[\d_]\S*|\s*", value) or column in ("original_text", "raw_text"):
+            continue
+        if re.search(TEXT_LIKE, column) or (used in VAGUE and len(value.split()) > 2):
+            raise InputError(
+                f"{place}: the column {column} or {used} could be what is said; name that one text"
+            )
 
 
 def _time_columns(row: Row, place: str) -> dict[str, tuple[str, float]]:
@@ -73,9 +94,7 @@ def _time_columns(row: Row, place: str) -> dict[str, tuple[str, float]]:
             found[field] = column, UNITS[unit]
         elif field == "duration":
             continue
-        elif (field or re.search(TIME_LIKE, column)) and re.fullmatch(
-            r"[\d.,: ]{1,12}", str(value)
-        ):
+        elif (field or re.search(TIME_LIKE, column)) and re.fullmatch(TIME_VALUE, str(value)[:80]):
             raise InputError(
                 f"{place}: the column {column} looks like a time, and is not understood; give "
                 "start and end in seconds, or start_ms and end_ms, and rename any other"
@@ -110,6 +129,11 @@ def _utterance(
     def seconds(field: str) -> Seconds | None:
         column, unit = times.get(field, ("", 1))
         value = parse_seconds(row.get(column), column) if column else None
+        grouped = re.fullmatch(r"\s*[1-9]\d{0,2}[.,]\d{3}\s*", str(row.get(column)))
+        if value and unit != 1 and (grouped or (value < 1000 and value % 1)):
+            raise InputError(
+                f"{column} is {row[column]}; write whole milliseconds, in digits alone"
+            )
         return value and value * unit
 
     offset, duration, end = map(seconds, TIMES)
@@ -117,9 +141,7 @@ def _utterance(
     if end is not None:
         duration = end - (offset or 0.0)
     elif offset is None:
-        stated = duration
-        if not (duration and _lasts_over(location, duration + ROUNDING)):
-            duration = None  # it only describes the whole file
+        stated, duration = duration, None  # it only describes the whole file
     if duration is not None and duration <= 0:
         raise InputError("the clip ends before it starts; correct its times")
     # "Ann" and "ann" must not end up on both sides of a split.
@@ -135,14 +157,6 @@ def _transcript(text: str, folder: Path) -> str:
     if name.lower().endswith((*AUDIO_SUFFIXES, ".json", ".srt", ".vtt", ".textgrid")):
         raise InputError(f"the transcript is a file's name, {name[-40:]}; write what is said")
     return text
-
-
-def _lasts_over(audio: Path, seconds: float) -> bool:
-    try:
-        with AudioFile(audio) as file:
-            return (file.seconds or 0) > seconds
-    except InputError:
-        return False  # the check reports it
 
 
 def _locate(folder: Path, name: str) -> Path:

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -61,6 +62,16 @@ def read_delimited(path: Path) -> Splits:
     return dict(splits) or {UNSPLIT: Manifest()}
 
 
+def is_manifest(start: list[str]) -> bool:
+    """Whether these first lines are those of one, and no plain sentences."""
+    rows = [re.split(r'[\t,;|"]', line) for line in start]
+    headers = [{name: name for name in map(column_key, cells)} for cells in rows]
+    return any(len(cells) > 1 and any(map(_names_audio, cells)) for cells in rows) or (
+        any(pick(header, "audio") and pick(header, "text") for header in headers[:3])
+        or all(re.match(r"[\w-]+\||\s*$", line) for line in start or ["none"])
+    )
+
+
 def _names_audio(cell: str) -> bool:
     return cell.strip().lower().endswith(AUDIO_SUFFIXES)
 
@@ -77,10 +88,23 @@ def _find_header(path: Path, lines: list[str]) -> tuple[int, str, list[str]]:
                         raise InputError(f"{path}:{index + 1}: two {name} columns; remove one")
                 return index + 1, delimiter, header
     if any(line.strip("|").count("|") in (1, 2) for line in lines[:HEADER_SEARCH_LINES]):
+        rows = [cells for line in lines if len(cells := line.rstrip("| ").split("|")) == 3]
+        if 2 * sum(_spells_out(*cells[1:]) for cells in rows) < len(rows):
+            raise InputError(
+                f"{path}: the second or the third column could be the text; start the file with a "
+                "line that names them, such as: path|text|speaker"
+            )
         return 0, "|", ["audio", "text", "spelt_out"]  # LJSpeech
     raise InputError(
         f"{path}: no header row names an audio column and a text column; "
         "start the file with a line such as: path,text"
+    )
+
+
+def _spells_out(written: str, spoken: str) -> bool:
+    words, said = ({*re.findall(r"\b[^\W\d]+\b", text.lower())} for text in (written, spoken))
+    return (
+        2 * len(words & said) >= len(words) or any(map(str.isdigit, written)) and bool(words & said)
     )
 
 

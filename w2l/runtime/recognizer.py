@@ -3,7 +3,7 @@
 import importlib
 import itertools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from w2l.errors import InputError
 from w2l.runtime.alphabet import Alphabet
 from w2l.runtime.audio.features import FeatureStream, Frames, with_flush
-from w2l.runtime.audio.reading import BLOCK_SECONDS, AudioFile, Seconds, to_mono_float
+from w2l.runtime.audio.reading import BLOCK_SECONDS, AudioFile, Mixer, Seconds, to_mono_float
 from w2l.runtime.commands.grammar import Grammar
 from w2l.runtime.commands.listening import Listener
 from w2l.runtime.commands.loudness import Loudness
@@ -29,7 +29,7 @@ from w2l.runtime.model.network import Network
 from w2l.runtime.settings import STRICTNESS, BeamSettings, Pauses
 from w2l.runtime.transcript import Command, Segment, Transcript, Word
 
-IntentSource = str | Path | Mapping[str, Any]
+IntentSource = str | Path | Mapping[str, Any] | Sequence[str | Path | Mapping[str, Any]]
 
 
 def _reader(name: str) -> Any:
@@ -49,8 +49,8 @@ class Recognizer:
         phrases: a list or a file of commands. Each utterance is then one of them, or nothing.
         strictness: 0 to 1, for commands and wake words. Higher misses more, and imagines fewer.
         pauses: how long a silence ends a word, and a segment.
-        intents: a YAML file of Home Assistant's sentence templates, or what it holds. As with
-            `phrases`, and each segment has its `intent` and `slots`.
+        intents: Home Assistant's sentence templates: a YAML file, a folder, a dict, or a list of
+            those. As with `phrases`, and each segment has its `intent` and `slots`.
         wake: a phrase. Alone, it is a segment each time that it is said. With `phrases`,
             `intents`, `words` or `lm`, only the utterance after it counts.
         add_words: a list or a file of words, such as names, that `lm` lacks.
@@ -190,7 +190,7 @@ class Stream:
         self._recognizer, self._decoder = recognizer, recognizer.decoder()
         self._commands = recognizer.phrases, recognizer.strictness
         self._loudness = Loudness(self._metadata, sample_rate) if recognizer.phrases else None
-        self._heard_sound = False
+        self._mixer, self._heard_sound = Mixer(), False
         self._finished = False
 
     def feed(self, samples: ArrayLike) -> Frames:
@@ -236,7 +236,7 @@ class Stream:
     def _advance(self, samples: ArrayLike, last: bool) -> Frames:
         if self._finished:
             raise InputError("this stream is finished; start another with Recognizer.stream()")
-        samples = to_mono_float(samples)
+        samples = to_mono_float(samples, self._mixer)
         logits = self._hearing.feed(samples, last)
         self._heard_sound = self._heard_sound or bool(samples.any())
         self._finished = last

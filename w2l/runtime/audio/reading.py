@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 import soundfile
@@ -19,6 +19,7 @@ MIN_SAMPLE_RATE = 1_000
 MAX_SAMPLE_RATE = 384_000
 MAX_CHANNELS = 32
 BLOCK_SECONDS = 10
+MIXED_BLOCK = 1000  # samples
 LOUDEST = 32  # times full scale; beyond that, the samples were never scaled
 
 
@@ -30,7 +31,7 @@ def check_sample_rate(sample_rate: float) -> None:
         )
 
 
-def to_mono_float(samples: ArrayLike) -> Samples:
+def to_mono_float(samples: ArrayLike, mixer: "Mixer | None" = None) -> Samples:
     """Scale integers by their type and average the channels of [samples, channels]."""
     if isinstance(samples, bytes | bytearray | memoryview):
         raise InputError("bytes have no sample type; pass numpy.frombuffer(data, 'int16')")
@@ -48,7 +49,7 @@ def to_mono_float(samples: ArrayLike) -> Samples:
     elif array.dtype.kind != "f":
         raise InputError(f"{array.dtype} samples have no known scale; pass int16 or float32")
     if array.ndim == 2:
-        array = array[:, 0] if array.shape[1] == 1 else _mixed(array)
+        array = array[:, 0] if array.shape[1] == 1 else (mixer or Mixer(len(array))).mixed(array)
     if array.size and not -LOUDEST < array.min() <= array.max() < LOUDEST:
         if not np.isfinite(array).all():
             raise InputError("the samples hold NaN or infinite values; export the audio again")
@@ -69,12 +70,42 @@ def from_file(block: NDArray[np.float32]) -> Samples:
     return to_mono_float(block)
 
 
-def _mixed(channels: NDArray[np.floating]) -> NDArray[np.floating]:
-    """The mean, unless the channels cancel, as they do when one was wired the wrong way round."""
-    with np.errstate(all="ignore"):  # samples that are no numbers are refused later
-        mean = channels.mean(axis=1)
-        cancel = len(mean) >= 1000 and 100 * np.square(mean).mean() < np.square(channels).mean()
-    return channels[:, np.abs(channels).max(axis=0).argmax()] if cancel else mean
+class Mixer:
+    """The mean of the channels, or the loudest where they cancel, as they do when one was wired
+    the wrong way round. A stream's mixer chooses after each block, however the chunks are cut."""
+
+    def __init__(self, whole: int = 0) -> None:
+        """`whole` is the length of an array that is all there is, and is then judged first."""
+        self._whole = whole >= MIXED_BLOCK
+        self._channel: int | None = None
+        self._block: list[Any] = []
+
+    def mixed(self, channels: NDArray[np.floating]) -> NDArray[np.floating]:
+        if (self._channel or 0) >= channels.shape[1]:
+            self._channel = None
+        if self._whole:
+            self._judge(channels)
+            return self._mix(channels)
+        parts, room = [], MIXED_BLOCK - sum(map(len, self._block))
+        for part in np.split(channels, range(room, len(channels) + 1, MIXED_BLOCK)):
+            parts.append(self._mix(part))
+            self._block = [x for x in self._block if x.shape[1] == part.shape[1]] + [part.copy()]
+            if sum(map(len, self._block)) == MIXED_BLOCK:
+                self._judge(np.concatenate(self._block))
+                self._block = []
+        return np.concatenate(parts)
+
+    def _mix(self, channels: NDArray[np.floating]) -> NDArray[np.floating]:
+        with np.errstate(all="ignore"):  # samples that are no numbers are refused later
+            return channels.mean(axis=1) if self._channel is None else channels[:, self._channel]
+
+    def _judge(self, channels: NDArray[np.floating]) -> None:
+        with np.errstate(all="ignore"):
+            each, mean = np.square(channels).mean(axis=0), np.square(channels.mean(axis=1)).mean()
+        if self._channel is None and 100 * mean < each.mean():
+            self._channel = int(each.argmax())
+        elif self._channel is not None and mean > 2 * each[self._channel]:
+            self._channel = None
 
 
 class AudioFile:

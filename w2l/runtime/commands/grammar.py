@@ -4,13 +4,25 @@ import functools
 import json
 import math
 import zlib
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from w2l.errors import InputError
 from w2l.runtime.alphabet import ENGLISH, Alphabet
-from w2l.runtime.commands.graph import Graph, Marks
+from w2l.runtime.commands.graph import (
+    CONTEXT,
+    HEARD,
+    INTENT,
+    WEIGHT,
+    WRITTEN,
+    Arc,
+    Graph,
+    Marks,
+    weight,
+)
 
 # Scores are whole tenths of a natural logarithm, so that C finds the very same path.
 BONUS = 30  # for each letter. Without it the shortest sentence wins, and "iced mocha" loses a word
@@ -25,13 +37,53 @@ ENGLISH_PERCENT = dict(
     )
 )
 USUAL_PERCENT = 5.3
-MARK, FORMAT_VERSION = int.from_bytes(b"w2lG", "little"), 1
+MARK, FORMAT_VERSION = int.from_bytes(b"w2lG", "little"), 2
+MAX_SLOTS = 64  # of one sentence in C
+
+Meaning = tuple[str | None, dict[str, Any]]  # an intent, and its slots
 
 
 @dataclass(frozen=True, eq=False)
 class Grammar:
     graph: Graph
     alphabet: Alphabet
+    matcher: Callable[[str], Meaning | None] = lambda _: None  # hassil's, for intents
+
+    def meaning(self, text: str) -> Meaning | None:
+        """None for a sentence that is not listed. c/src/meaning.c has only the marks."""
+        path = self._parse(text)
+        return path and (self.matcher(written(path)) or self._marked(path)) or None
+
+    def as_written(self, text: str) -> str:
+        """A sentence as its template writes it, such as "channel 4" for "channel four"."""
+        return written(self._parse(text) or ()) or text
+
+    def _parse(self, text: str) -> list[Arc] | None:
+        classes = self.alphabet.characters.index
+        words = text.split()
+        return self.graph.parse((classes(c), not n) for word in words for n, c in enumerate(word))
+
+    def _marked(self, path: Sequence[Arc]) -> Meaning:
+        slots: dict[str, Any] = {}
+        for marks in [*(arc.marks for arc in path), self.graph.ends[path[-1].target] or ()]:
+            for name, value in _slots_among(marks):
+                if name.startswith(HEARD) or name not in slots:
+                    slots[name.removeprefix(HEARD)] = json.loads(value)
+        return slots.pop(INTENT, None), slots
+
+    def _check_slots_fit(self) -> None:
+        graph = self.graph
+        most: list[set[str]] = [set()] * len(graph.ends)
+
+        def names(marks: Marks | None) -> set[str]:
+            return {name.removeprefix(HEARD) for name, _ in _slots_among(marks or ())} - {INTENT}
+
+        for state in reversed(range(len(most))):
+            arcs = map(graph.arcs.__getitem__, graph.leaving(state))
+            further = [names(arc.marks) | most[arc.target] for arc in arcs]
+            most[state] = max([names(graph.ends[state]), *further], key=len)
+        if len(most[graph.listed]) > MAX_SLOTS:
+            raise InputError(f"a sentence has over {MAX_SLOTS} slots, the most in C; use fewer")
 
     @functools.cached_property
     def bonuses(self) -> list[int]:
@@ -57,10 +109,11 @@ class Grammar:
         for state in reversed(range(len(counts))):
             further = sum(counts[graph.arcs[arc].target] for arc in graph.leaving(state))
             counts[state] = min(further + (graph.ends[state] is not None), 1e30)
-        return round(min(6 * math.log(counts[0]), 110))
+        return round(min(6 * math.log(counts[graph.listed]), 110))
 
     def to_bytes(self) -> bytes:
         """Little-endian 32-bit integers. docs/porting.md has the layout."""
+        self._check_slots_fit()
         graph, text = self.graph, bytearray()
         marks: list[int] = [-1]
 
@@ -73,11 +126,12 @@ class Grammar:
         def listed(some: Marks | None) -> int:
             if not some:
                 return -1 if some is None else 0
-            for name, value in some:
+            kept = _slots_among(some) + [(WEIGHT, str(weight(some)))] * bool(weight(some))
+            for name, value in kept:
                 plain = json.loads(value) if value.startswith('"') else value
                 marks.extend(map(string, (name, plain, value)))
             marks.append(-1)
-            return len(marks) - 3 * len(some) - 1
+            return len(marks) - 3 * len(kept) - 1
 
         string(self.alphabet.characters)
         ends = [listed(end) for end in graph.ends]
@@ -88,7 +142,7 @@ class Grammar:
         text += bytes(-len(text) % 4)
         sizes = [len(ends), len(arcs), len(marks), len(text), graph.longest(), self.leniency]
         parts: list[Any] = [
-            [MARK, FORMAT_VERSION, *sizes],
+            [MARK, FORMAT_VERSION, *sizes, graph.listed],
             graph.first_arcs,
             ends,
             np.ravel(arcs),
@@ -96,3 +150,12 @@ class Grammar:
         ]
         content = np.concatenate(parts).astype("<i4").tobytes() + text
         return content + zlib.crc32(content).to_bytes(4, "little")
+
+
+def _slots_among(marks: Marks) -> list[tuple[str, str]]:
+    return [mark for mark in marks if mark[0] not in (WEIGHT, WRITTEN, CONTEXT)]
+
+
+def written(path: Sequence[Arc]) -> str:
+    parts = ((arc, text) for arc in path for name, text in arc.marks if name == WRITTEN)
+    return "".join(" " * arc.starts_word + text for arc, text in parts).strip()

@@ -16,6 +16,11 @@ from w2l.runtime.decoding.lists import Lines, numbered_lines
 MAX_LINES = 20_000
 SAFE_LETTERS = 6
 CLOSING = {"(": ")", "[": "]"}
+MISTAKES = {
+    r"^\d+[.):]\s": "the line's own number would have to be said; remove it",
+    r"[^\W\d]\s*/\s*[^\W\d]": "a / is no choice; write (on|off)",
+    r"[{}<>]": "a phrase has no lists or rules; write (a|b), or use a file of intents",
+}
 
 log = logging.getLogger(__name__)
 
@@ -33,10 +38,12 @@ def expand(pattern: str, place: str = "the phrase") -> list[str]:
 
 
 def read_phrases(source: Lines, alphabet: Alphabet) -> Grammar:
-    return _grammar(numbered_lines(source, "phrase", MAX_LINES), alphabet)
+    return _grammar(numbered_lines(source, "phrase", MAX_LINES), alphabet, decoys=True)
 
 
 def read_wake_word(phrase: str, alphabet: Alphabet) -> Grammar:
+    if re.search(r"[,;]", re.sub(r"(?i)^\W*(hey|hi|hello|ok|okay),", "", phrase)):
+        raise InputError("the wake word: a comma may part two phrases; write (one|other) for that")
     grammar = _grammar([("the wake word", phrase)], alphabet)
     texts = itertools.islice(grammar.graph.texts(alphabet.characters), MAX_LINES)
     shortest = min(texts, key=lambda text: len(text.replace(" ", "")))
@@ -49,7 +56,7 @@ def read_wake_word(phrase: str, alphabet: Alphabet) -> Grammar:
     return grammar
 
 
-def _grammar(lines: list[tuple[str, str]], alphabet: Alphabet) -> Grammar:
+def _grammar(lines: list[tuple[str, str]], alphabet: Alphabet, decoys: bool = False) -> Grammar:
     """`lines` has each phrase after its place, for messages."""
     alphabet.check_spells_letters("the search for commands")
     build, sentences = Builder(), []
@@ -57,8 +64,14 @@ def _grammar(lines: list[tuple[str, str]], alphabet: Alphabet) -> Grammar:
     templates = Templates(build, alphabet, "en" if is_english else None)
     for place, line in lines:
         with at(place):
-            sentences.append(build.space(templates.spell(_parsed(line), build.end())))
-    return finished(templates, sentences, lines[0][0].rsplit(":", 1)[0])
+            for pattern, cause in MISTAKES.items():
+                if re.search(pattern, line):
+                    raise InputError(cause)
+            sentences.append(templates.sentence(_parsed(line), build.end()))
+            for problem in templates.problems:
+                raise InputError(problem)
+    with at(lines[0][0].rsplit(":", 1)[0]):
+        return Grammar(finished(build, alphabet, build.either(sentences), decoys), alphabet)
 
 
 def _parsed(line: str) -> Expression:

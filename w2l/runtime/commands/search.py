@@ -268,8 +268,9 @@ class Search:
             accepted = judging.is_command(evidence, self.grammar.leniency, self._strictness, woken)
         if accepted:
             rest = evidence.after.boundary(self._hold)[1] if self._is_wake else 0
-            meaning = self.grammar.graph.meaning([arc for arc, *_ in steps])
             words = self._words(steps, costs)
+            if not (meaning := self.grammar.meaning(" ".join(word.word for word in words))):
+                words, meaning = [Spelling("", first, ending.frame, 0.0)], (None, {})  # a decoy
             self.ended.append(Heard(words, self._frame, *meaning, ending.frame + 1 + rest))
             self._paths = {at: path for at, path in self._paths.items() if path[2] > ending.frame}
             self._best = max([0, *(path[0] for path in self._paths.values())])

@@ -1,8 +1,10 @@
 """The words that a search may spell, and their language model, loaded into Flashlight and KenLM."""
 
 import contextlib
+import itertools
 import logging
 import math
+import os
 import re
 import tempfile
 from collections.abc import Callable, Iterable
@@ -17,7 +19,7 @@ from flashlight.lib.text.dictionary import Dictionary
 
 from w2l.assets import asset
 from w2l.errors import InputError
-from w2l.files import read_lines, silenced_stderr
+from w2l.files import check_whole, read_lines, silenced_stderr
 from w2l.runtime.alphabet import Alphabet
 from w2l.runtime.decoding.arpa import (
     END,
@@ -35,6 +37,7 @@ from w2l.runtime.decoding.lists import Lines, numbered_lines, spelt
 
 KENLM_BINARY = b"mmap lm "
 MAX_ORDER = 6  # as KenLM is built
+MAX_PLACES = 2_000_000  # in the tree of letters, which then takes about 1 GB
 RARE_WORD = -6  # log10. An added word scores as the model's unknown word does, and at least this
 UNIGRAM = re.compile(r"(-?\d*\.?\d+(?:e-?\d+)?)\t([^\t]+)(\t-?[\d.e-]+)?")
 PLAIN_WORD = re.compile(r"[A-Za-z]+(?:'[A-Za-z]+)?")
@@ -76,6 +79,7 @@ def load_lexicon(
     path = Path(lm)
     if str(lm) == "english" and not path.is_file():
         path = asset("models/english.arpa.gz")
+    check_whole(path)
     extra = [] if added is None else read_word_list(added, alphabet)
 
     def with_model(tokens: list[str], load: Callable[[list[str]], Any]) -> Lexicon:
@@ -186,6 +190,15 @@ def _spellings(
 def _build(
     alphabet: Alphabet, words: Iterable[str], lm: Any, skipped: tuple[str, ...] = ()
 ) -> Lexicon:
+    ordered = ["", *sorted(words)]
+    places = sum(
+        len(b) + 1 - len(os.path.commonprefix([a, b])) for a, b in itertools.pairwise(ordered)
+    )
+    if places > MAX_PLACES:
+        raise InputError(
+            f"the {len(ordered) - 1:,} words need a tree of {places:,} letters, and the limit is "
+            f"{MAX_PLACES:,}; keep fewer words"
+        )
     classes = {character: label for label, character in enumerate(alphabet.characters)}
     trie, start = flashlight.Trie(alphabet.classes, classes[" "]), lm.start(True)
     for number, word in enumerate(words):

@@ -11,7 +11,7 @@ from w2l.files import read_lines, read_text
 from w2l.runtime.alphabet import Alphabet
 
 Lines = str | Path | Iterable[str]  # a file's name, or the lines themselves
-MAX_ENTRIES = 1_000_000
+MAX_ENTRIES = 250_000
 MAX_JSON = 10_000_000  # characters
 COMMENT = re.compile(r"^\s*#.*|\s#(?!\d).*")  # but "room #2" stays, to be refused
 VOSKS_OTHER_SPEECH = "[unk]"

@@ -14,6 +14,7 @@ WINDOW_SECONDS = 30
 WAVEFORM_WINDOW_SECONDS = 20  # such a model's first layers are very wide
 OVERLAP_SECONDS = 3
 LEVEL_SECONDS = 0.1  # loudness is measured over blocks of this length
+LOWEST_HZ = 200  # below this there is hum, which would hide where speech starts and ends
 FLAT_DB, SOFTER_DB, SILENT_DB = 8, 10, 35
 
 
@@ -82,7 +83,7 @@ class Windowed:
         while self._pause and (done := len(self._levels)) < self._window // self._block:
             if len(block := self._samples[done * size : (done + 1) * size]) < size:
                 return None
-            self._levels.append(10 * np.log10(block.var() + 1e-12))
+            self._levels.append(_level(block, self._network.metadata.front_end.sample_rate))
             if done < self._pause:
                 continue
             if np.ptp(self._levels) < FLAT_DB and self._unsure is None:  # nobody speaks
@@ -122,6 +123,12 @@ class Windowed:
             return logits
         cut = place_to_join(before.argmax(axis=1), logits.argmax(axis=1), self._delay)
         return np.concatenate([before[:cut], logits[cut:]])
+
+
+def _level(block: Samples, sample_rate: int) -> float:
+    spectrum = np.fft.rfft((block - block.mean()) * np.hanning(len(block)), norm="forward")
+    speech = spectrum[int(LOWEST_HZ * len(block) / sample_rate) :]
+    return float(10 * np.log10(np.square(np.abs(speech)).sum() + 1e-12))
 
 
 def place_to_join(before: NDArray[np.intp], after: NDArray[np.intp], delay: int = 0) -> int:
