@@ -11,7 +11,8 @@ from matplotlib import pyplot
 
 from benchmarks.voices import DEV_WAKE_WORDS, TEST_WAKE_WORDS, Clip, Voices, voice_arguments
 from w2l.cli.tables import print_table
-from w2l.runtime import Recognizer
+from w2l.corpus.reading import read_splits
+from w2l.runtime import Recognizer, read_audio
 from w2l.runtime.decoding.greedy import Heard
 
 LISTS = {
@@ -26,6 +27,7 @@ LISTS = {
     "20 short words": "yes, no, up, down, left, right, on, off, stop, go, zero, one, two, three, "
     "four, five, six, seven, eight, nine",
 }
+OPPOSITES = [("lights on", "lights off"), ("open the door", "close the door")]
 DECIBELS = (6, 9, 12, 15, 18, 21, 24)
 # In kitchen noise, from src/plot.py of speech-to-intent-benchmark.
 PUBLISHED = {
@@ -86,6 +88,20 @@ def near_misses(voices: Voices, coffee: Recognizer) -> None:
     print(f"and {np.mean(wrong):.1%} of {len(wrong)} with another drink.\n")
 
 
+def opposites() -> None:
+    """The synthetic voices of the demo corpus, with one of each pair listed."""
+    clips = [each for split in read_splits("demo").values() for each in split.utterances]
+    recognizer, rows = Recognizer("english"), []
+    for listed, said in (pair for each in OPPOSITES for pair in (each, each[::-1])):
+        recognizer.set_phrases([listed])
+        rows.append([listed, said])
+        for text in (listed, said):
+            audio = [read_audio(x.audio, x.offset, x.duration) for x in clips if x.text == text]
+            taken = sum(bool(recognizer.transcribe(*each).text) for each in audio)
+            rows[-1].append(f"{taken} of {len(audio)}")
+    print_table(["listed", "its opposite", "accepted", "the opposite accepted"], rows)
+
+
 def false_commands(voices: Voices, coffee: Recognizer) -> None:
     lists = {name: Recognizer("english", phrases=text.split(", ")) for name, text in LISTS.items()}
     speech, noise = voices.other_speech(), voices.other_noise()
@@ -137,14 +153,19 @@ def plot(scores: list[float], path: Path) -> None:
 
 
 def main() -> None:
-    options = voice_arguments(__doc__).parse_args()
+    parser = voice_arguments(__doc__)
+    parser.add_argument("--orders-only", action="store_true", help="no wake words or other speech")
+    options = parser.parse_args()
     voices = Voices(*(getattr(options, field.name) for field in dataclasses.fields(Voices)))
     coffee = Recognizer("english", intents=voices.intents)
     scores = orders(voices, coffee)
     if options.plot:
         plot(scores, options.plot)
     near_misses(voices, coffee)
+    opposites()
     cpu_time(voices)
+    if options.orders_only:
+        return
     wake_words(voices)
     print()
     false_commands(voices, coffee)

@@ -48,7 +48,8 @@ def run_file(content: bytes, rows: Any) -> list[np.ndarray]:
 
 
 def converted(model: Callable[[Any], Any], shape: Any, examples: Any = None) -> bytes:
-    """By TensorFlow's converter: float, or with examples int8 wherever it has a kernel."""
+    """By TensorFlow's converter: float, or with examples int8 wherever it has a kernel. An
+    empty list gives its dynamic form."""
     traced = tf.function(lambda x: model(x)).get_concrete_function(tf.TensorSpec([1, *shape]))
     holder = tf.Module()
     holder.frozen = frozen = convert_variables_to_constants_v2(traced)
@@ -57,6 +58,7 @@ def converted(model: Callable[[Any], Any], shape: Any, examples: Any = None) -> 
     converter = tf.lite.TFLiteConverter.from_concrete_functions(functions, holder)
     if examples is not None:
         converter.optimizations = [tf.lite.Optimize.DEFAULT]
+    if examples is not None and len(examples):
         converter.representative_dataset = lambda: ([x[None].astype("f")] for x in examples)
     return bytes(converter.convert())
 

@@ -1,15 +1,18 @@
-"""A small Citrinet, Conformer and DeepSpeech2, trained in Keras on AN4: WER after each converter."""
+"""A small Citrinet, Conformer and DeepSpeech2, trained on AN4: WER after each converter."""
 
 import itertools
 import subprocess
 import sys
+from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
+from typing import Any
 
 import keras
 import numpy as np
 
 from benchmarks.common import an4_split, arguments, load_clips, w2l
 from benchmarks.converters import converted, run_file
+from benchmarks.hub_models import apart
 from examples import stock_gated
 from w2l.cli.tables import print_table
 from w2l.corpus.scoring import score
@@ -34,13 +37,22 @@ def our_file(model: Path, an4: Path, scheme: str) -> Path:
     return file
 
 
+def by_tensorflow(path: Path, examples: Any) -> bytes:
+    return converted(
+        keras.saving.load_model(path, compile=False), (None, stock_gated.BANDS), examples
+    )
+
+
 def rows(path: Path, an4: Path, schemes: list[str]) -> list[list[str]]:
-    model = keras.saving.load_model(path, compile=False)
     clips, texts = load_clips(an4_split(an4, "test"))
     features = [stock_gated.features(samples) for samples, _ in clips]
     seen = [stock_gated.features(x) for x, _ in load_clips(an4_split(an4, "train"))[0][::3]]
-    shape = (None, stock_gated.BANDS)
-    files = {"float": converted(model, shape), "TensorFlow's int8": converted(model, shape, seen)}
+    files = {}
+    for name, given in (("float", None), ("TensorFlow's dynamic", []), ("TensorFlow's int8", seen)):
+        try:
+            files[name] = apart(by_tensorflow, path, given)
+        except BrokenProcessPool:
+            print(f"{path.stem}, {name}: the converter crashed")
     logits = {name: run_file(content, features) for name, content in files.items()}
     heard = {name: list(map(greedy, found)) for name, found in logits.items()}
     for scheme in schemes:

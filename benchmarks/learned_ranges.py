@@ -15,7 +15,7 @@ from w2l.corpus.reading import pick_split, read_splits
 
 WAYS = {"gptq": "GPTQ alone", "frozen": "all learned but the ranges", "learned": "the ranges too"}
 SIZES = {
-    "english": {"small": ["quant.budget_bytes=2300000"], "w4": ["quant=w4"]},
+    "english": {"small": ["experiment=english_tiny"]},
     "wav2vec2": {"small": ["--bytes", "38000000"], "w4": ["--scheme", "dynamic_w4"]},
     "parakeet": {"small": ["--bytes", "200000000"]},
 }
@@ -38,8 +38,7 @@ def from_english(speech: Path, run: Path, way: str, size: list[str]) -> Path:
         write_manifest(manifest, [clip for clip in heard if clip.speaker not in DEV_SPEAKERS])
         how = ["quant.sweep_steps=0", "train.quant_steps=0"] * (way == "gptq")
         how += ["quant.rule=frozen"] * (way == "frozen")
-        start = ["experiment=english_small", "quant.budget_bytes=null", f"data.root={manifest}"]
-        w2l("train", *start, *size, *how, f"run_dir={run}")
+        w2l("train", *size, f"data.root={manifest}", *how, f"run_dir={run}")
         w2l("export", f"run_dir={run}", "max_clips=8")
     return next(run.glob("export/*.tflite"))
 

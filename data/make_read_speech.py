@@ -1,13 +1,12 @@
 """Synthesise the sentences in read/, which fine-tuning `english` rehearses and is scored on.
 
-Needs what make_corpus.py needs. Run it as `python -m data.make_read_speech`.
+Needs what make_corpus.py needs. Run it as `python data/make_read_speech.py`.
 """
 
 import json
 
 import numpy as np
-
-from data.make_corpus import HERE, PIPER_MODELS, RATE, piper_voice, with_margins, write_opus
+from make_corpus import HERE, PIPER_MODELS, RATE, piper_voice, with_margins, write_opus
 
 VOICES = {
     "ljspeech": PIPER_MODELS["ljspeech"],

@@ -9,5 +9,5 @@ quant:
 train:
   float_steps: 0
   quant_steps: 150
-  quant_learning_rate: 0.00002  # 4-bit kernels start well rounded; with 2-bit ones use 0.0005
+  quant_learning_rate: 0.00002  # 4-bit kernels start well rounded
   log_every: 50

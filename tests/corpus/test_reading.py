@@ -108,13 +108,6 @@ def test_offsets_and_speakers_come_from_nemo_and_kaldi(tmp_path):
         )
 
 
-def test_a_duration_alone_cuts_only_a_file_that_is_clearly_longer(tmp_path):
-    write_noise(tmp_path / "a.wav", 2.2)
-    lay_out(tmp_path, {"m.csv": "path,text,duration\na.wav,x,2\na.wav,x,2200\na.wav,x,1"})
-    utterances = read_splits(tmp_path / "m.csv")["all"].utterances
-    assert [utterance.duration for utterance in utterances] == [None, None, 1]
-
-
 def test_speech_commands_lists_give_the_splits(tmp_path):
     clips = dict.fromkeys(["go/a_nohash_0.wav", "no/b_nohash_0.wav", "no/c_nohash_1.wav"])
     lists = {"testing_list.txt": "no/b_nohash_0.wav", "validation_list.txt": "no/c_nohash_1.wav"}

@@ -132,7 +132,7 @@ def wait_until_drained(pipe):
 
 @pytest.fixture
 def alsa(tmp_path):
-    """A real ALSA capture device, whose `file` plugin plays a recording into it."""
+    """A real ALSA capture device, whose `file` plugin plays into its second channel."""
     try:
         import sounddevice  # noqa: F401
     except OSError:
@@ -140,13 +140,13 @@ def alsa(tmp_path):
 
     def environment(samples):
         (tmp_path / "in.raw").write_bytes(
-            np.int16(soxr.resample(samples, 16000, 44100) * 32000).tobytes()
+            np.int16(np.outer(soxr.resample(samples, 16000, 44100), [0, 32000])).tobytes()
         )
         (tmp_path / "asound.conf").write_text(f"""
             pcm.played {{ type file; slave.pcm {{ type null }}; file /dev/null
                 infile {tmp_path}/in.raw }}
             pcm.!default {{ type plug
-                slave {{ pcm played; format S16_LE; rate 44100; channels 1 }} }}
+                slave {{ pcm played; format S16_LE; rate 44100; channels 2 }} }}
         """)
         return os.environ | {
             "ALSA_CONFIG_PATH": str(tmp_path / "asound.conf"),
@@ -193,3 +193,12 @@ def test_the_example_runs_a_function_for_a_command(alsa):
         line = process.stdout.readline()
         process.terminate()
     assert line == "bright\n"
+
+
+@pytest.mark.parametrize("size", [100, 512, 1600])
+def test_channels_that_cancel_are_heard_in_chunks_of_any_size(size):
+    samples, recognizer = read_audio(SENTENCE)[0], Recognizer("english")
+    stereo, stream = np.c_[samples, -samples], recognizer.stream(16000)
+    for at in range(0, len(stereo), size):
+        stream.feed(stereo[at : at + size])
+    assert stream.finish().text == recognizer.transcribe(samples, 16000).text

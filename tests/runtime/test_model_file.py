@@ -35,7 +35,6 @@ def with_metadata(fields):
         (lambda: SHIPPED.content[:100], "truncated"),
         (lambda: SHIPPED.content[:400_000], "truncated"),
         (lambda: SHIPPED.content[:-40], "truncated"),
-        (lambda: with_metadata(None), "without w2l's metadata"),
         (lambda: with_metadata({"format_version": 5}), "format version 5"),
         (lambda: with_metadata(FIELDS | {"look_ahead": 10**9}), "look_ahead must be between"),
         (lambda: with_metadata(FIELDS | {"alphabet": " ab"}), "does not fit"),
@@ -46,6 +45,12 @@ def test_a_bad_model_file_gets_one_line_that_says_which(cli, tmp_path, command, 
     (tmp_path / "m.tflite").write_bytes(content())
     result = cli(command[0], tmp_path / "m.tflite", *command[1:])
     assert_one_error_line(result, "m.tflite", cause)
+
+
+def test_a_file_without_metadata_can_be_inspected_but_not_transcribe(cli, tmp_path):
+    (path := tmp_path / "m.tflite").write_bytes(with_metadata(None))
+    assert_one_error_line(cli("transcribe", path, DIGITS), "m.tflite", "without w2l's metadata")
+    assert "CONV_2D" in cli("inspect", path)[1]
 
 
 KEYS = sorted(

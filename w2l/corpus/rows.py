@@ -39,7 +39,7 @@ UNITS = {"": 1, "s": 1, "sec": 1, "secs": 1, "seconds": 1, "ms": 1e-3, "millisec
 TIME_LIKE = r"start|begin|offset|onset|(\b|_)(end|stop|t[01]\b|(from|to)(\b|_)|time(stamp)?s?\b)"
 # What a time may look like, which is neither a word, nor a date, nor a count of seconds since 1970.
 TIME_VALUE = r"(?!.*(\d{4}-\d\d-\d\d|\d\d?/\d\d?/\d\d))(?!\d{10})(?=.*\d)([\W\d]|[ehms]|sec\w*)+"
-TEXT_LIKE = r"(^|_)(te?xt|trans(cript\w*)?|sentence|utt(erance)?|words?|phrase|prompt|caption)s?$"
+TEXT_LIKE = r"(^|_)(te?xt|trans(cript\w*)?|sentence|utt(erance)?|words?|phrase|caption)s?$"
 VAGUE = ("words", "label")  # which may be the text, if nothing else is
 ROUNDING = 0.5  # seconds by which a rounded duration may differ from its file's
 AUDIO_FOLDERS = ("", "clips", "wavs", "audios")
@@ -77,7 +77,8 @@ def _check_one_text(row: Row, place: str) -> None:
             continue
         if re.fullmatch(r"\S*[\d_]\S*|\s*", value) or column in ("original_text", "raw_text"):
             continue
-        if re.search(TEXT_LIKE, column) or (used in VAGUE and len(value.split()) > 2):
+        is_rival = used in VAGUE and (column == "prompt" or len(value.split()) > 2)
+        if is_rival or re.search(TEXT_LIKE, column):
             raise InputError(
                 f"{place}: the column {column} or {used} could be what is said; name that one text"
             )

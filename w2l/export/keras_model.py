@@ -200,7 +200,8 @@ def _dynamic(
         if ends.state:
             in_float = FileRunner(writer.pack(writer.to_flatbuffer(spelt(model.in_float))))
             state = State.of(ends.state, *names)
-            expected, found = (state.in_order(x, given.rows)[1] for x in (in_float, model.runner))
+            runs = (state.in_order(run, given.rows)[1] for run in (in_float, model.runner))
+            expected, found = ([*map(state.answers, each)] for each in runs)
         elif rows := given.having(unfitted(model, given.rows)).spread(MOST_JUDGED).rows:
             expected, found = outputs_of(model.in_float, rows), list(map(model.runner, rows))
     count = sum(y.size for outputs in found for y in outputs)
@@ -290,12 +291,13 @@ def _plain_file(
     if any(types := ends.types(graph)):
         content = pack(build_flatbuffer(graph, lowered.scheme, micro, types))
         parity.compare_ends(runner, runner := FileRunner(content), examples.rows[0])
-    found = [runner(row) for row, _ in pairs]
+    expected, found = [wanted for _, wanted in pairs], [runner(row) for row, _ in pairs]
     if ends.state and judged.rows and len({x.shape for row in judged.rows for x in row[:1]}) == 1:
-        outputs = _state(model, examples, ends).in_order(runner, examples.rows)[1]
+        outputs = (state := _state(model, examples, ends)).in_order(runner, examples.rows)[1]
         by_row = dict(zip(map(id, examples.rows), outputs, strict=True))
-        found = [by_row[id(row)] for row in judged.rows]
-    return content, comparison, [wanted for _, wanted in pairs], found
+        found = [state.answers(by_row[id(row)]) for row in judged.rows]
+        expected = list(map(state.answers, expected))
+    return content, comparison, expected, found
 
 
 def _speech_file(quantized: Any, examples: Examples, judged: Examples, speech: Speech) -> Any:

@@ -33,6 +33,10 @@ class State:
         pairs = places_of(state, outputs, "output"), places_of(state.values(), inputs, "input")
         return cls(dict(zip(*pairs, strict=True)))
 
+    def answers(self, outputs: Sequence[Any]) -> list[Any]:
+        """The outputs to judge. A state's own error counts by what it does to those."""
+        return [y for number, y in enumerate(outputs) if number not in self.feeds] or [*outputs]
+
     def in_order(self, run: Run, rows: Sequence[Row]) -> tuple[list[Row], list[Any]]:
         """Each row with the state that those before it leave, from zeros on, and its outputs."""
         held = {place: np.zeros_like(rows[0][place]) for place in self.feeds.values()}

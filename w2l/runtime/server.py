@@ -21,7 +21,6 @@ from wyoming.event import Event, async_read_event, async_write_event
 from wyoming.ping import Ping, Pong
 from wyoming.wake import Detection, NotDetected
 
-from w2l import __version__
 from w2l.errors import InputError
 from w2l.runtime.audio.reading import MAX_CHANNELS
 from w2l.runtime.recognizer import Recognizer
@@ -70,7 +69,7 @@ class Service:
         self.speech, self.waker, self.wake = copy.copy(recognizer), copy.copy(recognizer), wake
         self.speech.wake = self.waker.phrases = self.waker.lexicon = None
         self.waker.has_intents = False
-        common: Any = {"installed": True, "version": __version__}
+        common: Any = {"installed": True, "version": None}
         common["attribution"] = info.Attribution(name="w2l", url="")
         model = info.AsrModel(name, description=name, languages=[language], **common)
         self.info = info.Info([info.AsrProgram("w2l", description="w2l", models=[model], **common)])
@@ -126,6 +125,10 @@ class Conversation:
         return grammar.as_written(texts[0]) if grammar and texts else " ".join(texts)
 
 
+class TooLarge(Exception):
+    """No InputError, since the library would swallow that."""
+
+
 class _Limited:
     """A reader for the library, which would take a message of any size that it is told."""
 
@@ -134,26 +137,26 @@ class _Limited:
 
     async def readexactly(self, size: int) -> bytes:
         if size > MAX_MESSAGE:
-            raise InputError(f"a message has over {MAX_MESSAGE:,} bytes; send smaller chunks")
+            raise TooLarge(f"a message has over {MAX_MESSAGE:,} bytes; send smaller chunks")
         return await self._reader.readexactly(size)
 
 
 class Server:
     def __init__(self, service: Service) -> None:
-        self._service = service
+        self._service, self._stop = service, asyncio.Event()
         self._waiting: dict[asyncio.StreamWriter, float] = {}  # since when, for each client
 
     async def run(self, uri: str, on_ready: Callable[[str], None]) -> None:
         """Until SIGTERM or Ctrl-C."""
-        stop, loop = asyncio.Event(), asyncio.get_running_loop()
+        loop = asyncio.get_running_loop()
         for number in (signal.SIGINT, signal.SIGTERM):
-            loop.add_signal_handler(number, stop.set)
+            loop.add_signal_handler(number, self._stop.set)
         server = await self._listening(uri)
         address = server.sockets[0].getsockname()
         is_unix = isinstance(address, str)
         try:
             on_ready(f"unix://{address}" if is_unix else f"tcp://{address[0]}:{address[1]}")
-            await stop.wait()
+            await self._stop.wait()
         finally:
             server.close()
             for writer in self._waiting:
@@ -187,14 +190,14 @@ class Server:
         except (OSError, EOFError):  # it hung up, or stalled
             writer.transport.abort()
         except (
-            InputError,
+            TooLarge,
             KeyError,
             TypeError,
             ValueError,
             AttributeError,
             RecursionError,
         ) as error:
-            cause = str(error) if isinstance(error, InputError) else "no Wyoming event"
+            cause = str(error) if isinstance(error, InputError | TooLarge) else "no Wyoming event"
             log.warning("a client was refused: %s", cause)
             with contextlib.suppress(OSError):
                 async with asyncio.timeout(YIELD_SECONDS):
@@ -218,7 +221,7 @@ class Server:
 
     async def _talk(self, reader: Any, writer: asyncio.StreamWriter) -> None:
         conversation, answers = Conversation(self._service), list[Event]()
-        while not writer.is_closing():
+        while not (writer.is_closing() or self._stop.is_set()):
             self._waiting[writer] = asyncio.get_running_loop().time()
             async with asyncio.timeout(IDLE_SECONDS):
                 for answer in answers:

@@ -54,7 +54,7 @@ class Subject:
         inputs = list(map(network.quantize, clips))
         return cls(
             recognizer.file.content,
-            recognizer.scheme,
+            recognizer.metadata.scheme,
             lambda invoke: [network.session(invoke).feed(codes, last=True) for codes in inputs],
             lambda codes: greedy_text(network.dequantize(codes), recognizer.alphabet),
         )

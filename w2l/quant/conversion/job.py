@@ -146,9 +146,10 @@ class Job:
             return result
         with progress.stage(f"Measuring the {recipe.scheme} file"):
             expected, found = self.expected, self._outputs(result, self.held)
-        return replace(
-            result, figure=Figure.of(expected, found, [*self.graph.outputs]), outputs=found
-        )
+        judged = (self.state or State({})).answers
+        pairs = ([*map(judged, each)] for each in (expected, found))
+        figure = Figure.of(next(pairs), next(pairs), judged([*self.graph.outputs]))
+        return replace(result, figure=figure, outputs=found)
 
     def _outputs(self, result: Result, held: Examples) -> list[Any]:
         """A file with a state is fed its own, so that errors add up as they do on a device."""

@@ -1,0 +1,14 @@
+# @package _global_
+# The English recogniser in 2.3 MB, mostly with 2-bit weights. Pass data.root=DIR.
+defaults: [english_small, _self_]
+
+data:
+  max_clips: 2000
+quant:
+  budget_bytes: 2300000
+  sweep_steps: 128
+train:
+  quant_steps: 2000
+  quant_learning_rate: 0.0007
+  batch_seconds: 16
+  eval_every: 500
