@@ -36,7 +36,7 @@ def meaning_in_c(content: bytes, characters: str, folder: Path) -> Callable[[str
         f'#include "w2l.h"\nstatic const char *const letters[] = {{{letters}}};\n'
         f"const w2l_model model = {{.letters = letters, .classes = {len(characters) + 1}}};\n"
     )
-    sources = [*C.glob("src/*.c"), folder / "model.c", f"-I{C}/include", "-lm"]
+    sources: list[Any] = [*C.glob("src/*.c"), folder / "model.c", f"-I{C}/include", "-lm"]
     subprocess.run(["cc", "-O2", "-shared", "-fPIC", *sources, "-o", folder / "w.so"], check=True)
     library, grammar = ctypes.CDLL(str(folder / "w.so")), ctypes.create_string_buffer(256)
     model, size = ctypes.byref(ctypes.c_int.in_dll(library, "model")), len(content)
@@ -113,7 +113,11 @@ def main() -> None:
     grammar: Grammar | Any = Recognizer("english", intents=[options.checkout, home]).phrases
     seconds, content = time.process_time() - start, grammar.to_bytes()
     print(f"Read in {seconds:.1f} s; {len(grammar.graph.arcs):,} arcs, {len(content):,} bytes.")
-    intents, rng, wanted = theirs(options.checkout, home), random.Random(options.seed), {}
+    intents, rng, wanted = (
+        theirs(options.checkout, home),
+        random.Random(options.seed),
+        dict[str, Any](),
+    )
     templates = [x for each in intents.intents.values() for b in each.data for x in b.sentences]
     while len(wanted) < options.count:
         text = " ".join(drawn(rng.choice(templates).expression, intents, rng).lower().split())

@@ -15,7 +15,7 @@ from w2l.runs.folder import RunFolder
 
 def widest(run: Path) -> float:
     """Of the activations' last ranges, as a multiple of all that the logged batches held."""
-    seen, last = defaultdict(list), {}
+    seen, last = defaultdict[str, list[float]](list), {}
     with (run / "ranges.csv").open() as file:
         for row in csv.DictReader(file):
             seen[row["name"]] += [0, float(row["observed_min"]), float(row["observed_max"])]

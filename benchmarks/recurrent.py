@@ -30,7 +30,9 @@ def chunks(speech: Path, seconds: int) -> np.ndarray:
     """Sentences with pauses between them, at many levels, in white and in brown noise."""
     rng, parts, files = np.random.default_rng(0), list[Any](), sorted(speech.rglob("*.flac"))
     while sum(map(len, parts)) < seconds * RATE:
-        clip = np.pad(read_audio(files[rng.integers(len(files))])[0], (0, rng.integers(5 * RATE)))
+        clip = np.pad(
+            read_audio(files[rng.integers(len(files))])[0], (0, int(rng.integers(5 * RATE)))
+        )
         slope = np.arange(100, len(clip) // 2 + 101) ** -float(rng.integers(2))
         noise = np.fft.irfft(np.fft.rfft(rng.normal(size=len(clip))) * slope, len(clip))
         noise *= clip.std() / noise.std() * 10 ** -rng.uniform(0.25, 2.5)
@@ -78,7 +80,10 @@ def loop(cell: str, units: int, path: Path) -> Path:
         [helper.make_tensor_value_info(*x)] for x in (("x", 1, [1, "T", units]), ("y", 1, None))
     ]
     weights = [onnx.numpy_helper.from_array(x.astype("f"), key) for key, x in kernels.items()]
-    graph, opsets = helper.make_graph(nodes, cell, *ends, weights), [helper.make_opsetid("", 20)]
+    graph, opsets = (
+        helper.make_graph(nodes, cell, ends[0], ends[1], weights),
+        [helper.make_opsetid("", 20)],
+    )
     onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=10), path)
     return path
 

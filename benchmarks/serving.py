@@ -36,11 +36,12 @@ async def heard(
     uri: str, pcm: bytes, form: Any = (16000, 2, 1), size: int = 2048, hang_up: bool = False
 ) -> tuple[str, float]:
     """As Home Assistant asks. Gives the text, and the seconds from audio-stop to it."""
+    rate, width, channels = form
     async with AsyncClient.from_uri(uri) as client:
         await client.write_event(Transcribe(language="en").event())
         await client.write_event(AudioStart(*form).event())
         for at in range(0, len(pcm), size):
-            await client.write_event(AudioChunk(*form[:3], pcm[at : at + size]).event())
+            await client.write_event(AudioChunk(rate, width, channels, pcm[at : at + size]).event())
         if hang_up:
             return "", 0
         await client.write_event(Ping().event())  # a speaker would have given it this time

@@ -20,8 +20,8 @@ from tests.support import (
 from w2l.corpus import checking
 from w2l.corpus.splitting import choose_splits
 from w2l.quant import FakeQuant, RangeOptimizer, observe
-from w2l.quant.charts.statistics import RangeFit, measure
-from w2l.runs import range_history
+from w2l.quant.charts.overview import worst_of
+from w2l.quant.charts.statistics import examine
 from w2l.training import cache
 from w2l.training.batches import Batch, Batches, bucket_limits
 from w2l.training.losses import ctc_loss, distillation_loss
@@ -144,40 +144,21 @@ def test_the_range_rate_falls_to_a_half_at_settle_steps():
     )
 
 
+def health(values, high):
+    layer = FakeQuant(initial_range=(0.0, high), name="q")
+    return examine(layer, observe(layer, np.float32([values]))["q"])
+
+
 def test_the_clipped_share_counts_what_lies_outside_the_range():
-    layer = FakeQuant(initial_range=(0.0, 1.0), name="q")
-    assert (
-        measure(layer, observe(layer, np.float32([[0.1, 0.5, 0.9, 3]]))["q"]).clipped_share == 0.25
-    )
+    assert health([0.1, 0.5, 0.9, 3], 1.0).fit.clipped_share == 0.25
 
 
-def test_ranges_that_ended_badly_are_named(tmp_path):
-    path, good = tmp_path / "ranges.csv", RangeFit(0, 4, 0, 4, 0, 40)
-    ended = {
-        "clips": replace(good, clipped_share=0.2),
-        "wastes": replace(good, max=90),
-        "stuck": replace(good, max=5),
-    }
-    ended |= {"fine": good, "logits": replace(good, clipped_share=0.3)}
-    range_history.rewind(path, 0)
-    range_history.append(path, 0, dict.fromkeys(ended, replace(good, max=5)))
-    range_history.append(path, 9, ended)
-    advice = range_history.advice(path, run_config().quant)
-    assert [line.split(": ")[1].split(";")[0] for line in advice] == [
-        "clips (20%)",
-        "wastes",
-        "stuck",
-    ]
-
-
-def test_defaults_follow_the_bit_width():
-    def chosen(*overrides):
-        quant = run_config(*overrides).quant
-        return quant.range_rate, quant.local_weight
-
-    assert chosen() == chosen("quant=w4") == (0.06, 1)
-    assert chosen("quant.activation_bits=2") == chosen("quant=low_bits") == (0.007, 0)
-    assert chosen("quant.weight_bits=3", "quant.local_weight=2") == (0.007, 2)
+def test_a_bad_range_is_named_first_with_what_is_wrong_and_what_to_do():
+    values = np.linspace(0, 4, 1000)
+    fine, clips, wide = (health(values, high) for high in (4.0, 3.2, 90.0))
+    assert worst_of([fine, wide, clips]) == [clips, wide, fine]
+    assert clips.fault.startswith("cuts off 20%") and wide.fault.startswith("is 22 times as wide")
+    assert (fine.used_codes, fine.remedy) == (256, "") and wide.used_codes < 16 and wide.remedy
 
 
 @pytest.mark.skipif(

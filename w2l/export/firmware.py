@@ -47,7 +47,10 @@ def tried_on_micro(content: bytes, rows: Sequence[Row]) -> tuple[list[Any], int 
     wanted = zip(*map(runner.runner, real), strict=True)
     for ours, theirs in zip(wanted, zip(*outputs[GOLDEN:], strict=True), strict=True):
         span = np.ptp(ours) + 1e-6 if ours[0].dtype == np.float32 else 255
-        if np.abs(np.float32(ours) - np.float32(theirs[: len(real)])).mean() > MOST_APART * span:
+        if (
+            np.abs(np.array(ours, "f") - np.array(theirs[: len(real)], "f")).mean()
+            > MOST_APART * span
+        ):
             raise InputError(
                 "TFLite Micro gives other outputs than the model, so no file was written; keep its "
                 "last layers in float, or export for LiteRT"

@@ -44,7 +44,7 @@ def recurrent(
     """
     for name in {how["activation"], how["gate"]} - FUNCTIONS.keys():
         raise Unsupported(f"its activation {name}")
-    (kernel, bias, own, own_bias), origin = map(np.float32, weights), draft.origin
+    (kernel, bias, own, own_bias), origin = (np.array(x, "f") for x in weights), draft.origin
     tied = Tied(getattr(origin.layer, "trainable", True))
     draft.origin = Origin(f"{origin.name}_sums", (*origin.within, origin.name), tied)
     sums = draft.op("dense", x, kernel=kernel, **unscaled(kernel) | {"bias": bias})
@@ -104,7 +104,9 @@ def step_graph(rows: int, sums: int, state: int, **how: str) -> Graph:
         blank = np.broadcast_to(np.float32(0), (x.shape[-1], stop - start))
         return draft.op("dense", x, kernel=blank, columns=(start, stop))
 
-    return draft.graph(inputs, {"state": step(draft, *inputs.values(), product, **how)})
+    return draft.graph(
+        inputs, {"state": step(draft, inputs["sums"], inputs["state"], product, **how)}
+    )
 
 
 def _unrolled(draft: Draft, sums: Value, state: Value, options: Any) -> Value:

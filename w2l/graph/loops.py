@@ -83,4 +83,4 @@ def _loop(speller: Speller, sums: Tensor, state: Tensor, end: Tensor, body: Body
 
     goes_on = subgraph(lambda inner, _, __, place, end, ___: [inner.each("less", place, end)])
     options = {"condSubgraphIndex": goes_on, "bodySubgraphIndex": subgraph(turn)}
-    return speller.kernel(kernels.WHILE, start, blank.shape, **options)
+    return speller.kernel(kernels.WHILE, start, blank.shape, "", **options)

@@ -50,7 +50,7 @@ class State:
                         f"state feeds an output of shape {np.shape(outputs[output])} to an input "
                         f"of {held[place].shape}; pair each output with its own input"
                     )
-                held[place] = np.float32(outputs[output]).reshape(held[place].shape)
+                held[place] = np.array(outputs[output], "f").reshape(held[place].shape)
         return fed, found
 
     def grids(self, wiring: Wiring) -> list[tuple[FakeQuant, FakeQuant]]:

@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 def earlier_speech(config: RunConfig, start: FloatModel | None) -> str | None:
     """What `data.earlier` names, or for a model that stems from english, the bundled sentences."""
     if start is None or config.data.earlier:
-        return start and config.data.earlier
+        return config.data.earlier if start else None
     trains = config.train.float_steps or (config.train.quant_steps and config.quant.distill < 1)
     known = start.blueprint.stems_from == "english" and trains
     return READ_SPEECH if known and config.data.alphabet == start.blueprint.alphabet else None

@@ -68,12 +68,10 @@ def examine(quantizer: FakeQuant, observation: Observation) -> Health:
     nearest = np.rint((before - np.asarray(quantizer.offset)) / grid.scale.numpy())
     steps = grid.clamp(nearest).numpy()
     clipped, noise = steps != nearest, float(squares.sum())
-    snr_db, extremes = (
-        _decibels(float(np.square(before).sum()), noise),
-        (before.min(), before.max()),
-    )
-    fit = RangeFit(*_ends(quantizer), *map(float, extremes), float(clipped.mean()), snr_db)
-    used = np.count_nonzero(np.bincount(np.nan_to_num(steps + 256).astype(np.int16).ravel()))
+    snr_db = _decibels(float(np.square(before).sum()), noise)
+    extremes = float(before.min()), float(before.max())
+    fit = RangeFit(*_ends(quantizer), *extremes, float(clipped.mean()), snr_db)
+    used = int(np.count_nonzero(np.bincount(np.nan_to_num(steps + 256).astype(np.int16).ravel())))
     shortfall = 6.02 * quantizer.bits - USUAL_LOSS_DB * min(quantizer.bits / 8, 1) - snr_db
     verdict = _verdict(quantizer, fit, shortfall, float(squares[clipped].sum()) > noise * 0.9)
     codes = grid.last_code - grid.first_code + 1

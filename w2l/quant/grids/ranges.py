@@ -84,7 +84,7 @@ def sides(
     extremes = tf.maximum(peaks, 0.0)
     if grid.low.shape.rank:  # a range per channel is symmetric, so its two sides are one
         extremes, sums = tf.maximum(extremes, extremes[::-1]), sums + sums[::-1]
-    return [Side(extremes[n], *tf.unstack(sums[n]), peaks[n]) for n in (0, 1)]
+    return [Side._make([extremes[n], *tf.unstack(sums[n]), peaks[n]]) for n in (0, 1)]
 
 
 @fusable

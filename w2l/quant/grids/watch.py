@@ -48,7 +48,7 @@ class Watch(keras.constraints.Constraint):
     def __init__(self, side: int, shape: Any, rescue: float, matters: Any) -> None:
         self.side, self.rescue = side, rescue
         self.pace, self.rest = 1.0, 0.0  # a found end's share of the rate, and REST if it applies
-        start = np.float32(State(matters=matters or np.inf))
+        start = np.array(State(matters=matters or np.inf), np.float32)
         # No weight of the layer: files and other versions need not know of it.
         self.variable = keras.Variable(
             np.multiply.outer(start, np.ones(shape, np.float32)),

@@ -63,7 +63,7 @@ class FloatRecurrent(QuantLayer):
         return {"kernel": self.kernel, "bias": self.bias, "start": self.start}
 
     def forward_with_weights(self, inputs: Any, training: bool, typical: Any) -> Any:
-        sums, state, *_ = *tf.nest.flatten(inputs), self.start.value
+        sums, state = [*tf.nest.flatten(inputs), self.start.value][:2]
         kernel = self.kernel.value if self._rounds else self.kernel + self.undo
         if self.weight_quant:
             kernel = self.weight_quant(kernel, training=training)
@@ -78,10 +78,8 @@ class FloatRecurrent(QuantLayer):
             grid = quantizer.grid
             codes = grid.clamp(tf.round(grid.position(self.kernel.value))).numpy().astype(np.int8)
             kernel = Codes(codes, grid.scale.numpy(), None, quantizer.bits)
-        speller, (sums, state, *_) = (
-            DynamicSpeller([], self.name),
-            (*inputs, floats("start", self.start)),
-        )
+        speller = DynamicSpeller([], self.name)
+        sums, state = [*inputs, floats("start", self.start)][:2]
         given = (
             speller.reshaped(sums, (1, *sums.shape[-2:])),
             speller.reshaped(state, self.start.shape),

@@ -34,7 +34,7 @@ def _recurrent(
     linear_before_reset: int = 0,
     input_forget: int = 0,
 ) -> list[Value]:
-    x, ways, units = draft.rearranged(x, [1 - layout, layout, 2]), *own_kernels.shape[::2]
+    x, (ways, _, units) = draft.rearranged(x, [1 - layout, layout, 2]), own_kernels.shape
     biases = np.zeros((ways, 2 * kernels.shape[1])) if biases is None else biases
     if not all(map(is_constant, (kernels, own_kernels, biases))):
         raise Unsupported("its weights depend on the input")

@@ -14,10 +14,11 @@ from w2l.schema import did_you_mean
 
 SHAPE = "intents: {NAME: {data: [{sentences: [TEMPLATE, ...]}]}}"
 # For each kind of entry, its keys and what they hold.
-SCOPE = {"lists": dict, "expansion_rules": dict, "settings": dict}
-FILE = SCOPE | {"language": str, "intents": dict, "skip_words": list, "responses": dict}
+Keys = dict[str, Any]
+SCOPE: Keys = {"lists": dict, "expansion_rules": dict, "settings": dict}
+FILE: Keys = SCOPE | {"language": str, "intents": dict, "skip_words": list, "responses": dict}
 FILE |= {"leave_out_unusable": bool}
-BLOCK = SCOPE | dict.fromkeys(["sentences", "required_keywords", "name_domains"], list)
+BLOCK: Keys = SCOPE | dict.fromkeys(["sentences", "required_keywords", "name_domains"], list)
 BLOCK |= dict.fromkeys(["slots", "requires_context", "excludes_context", "metadata"], dict)
 BLOCK |= {"response": object, "example": object, "inferred_domain": str, "speech_to_phrase": bool}
 LIST = {"values": list, "range": dict, "wildcard": bool}

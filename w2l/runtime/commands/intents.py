@@ -66,7 +66,9 @@ def read_intents(source: IntentSource, alphabet: Alphabet) -> Grammar:
 
 def _match(intents: hassil.Intents, text: str) -> Meaning | None:
     found = hassil.recognize_best(text, intents, best_slot_name="name")
-    return found and (found.intent.name, {k: plain(x.value) for k, x in found.entities.items()})
+    if found is None:
+        return None
+    return found.intent.name, {name: plain(each.value) for name, each in found.entities.items()}
 
 
 def _audible(intents: hassil.Intents) -> hassil.Intents:

@@ -157,7 +157,7 @@ def _layers(model: Any, scheme: str, frames: float | None) -> tuple[list[Layer],
             weighted = _weighted(model, _loop_weights(model, operator), turns)
         elif op == "QUANTIZE" or (_dtype(output) == "float32" and scheme != "float"):
             continue
-        layers.append(Layer(name, op, _dtype(output), channels, _range(output), **weighted))  # type: ignore[arg-type]
+        layers.append(Layer(name, op, _dtype(output), channels, _range(output), **weighted))
     return layers, () if scheme == "float" else tuple(float_ops)
 
 
