@@ -154,7 +154,7 @@ def plot(scores: list[float], path: Path) -> None:
 
 def main() -> None:
     parser = voice_arguments(__doc__)
-    parser.add_argument("--orders-only", action="store_true", help="no wake words or other speech")
+    parser.add_argument("--no-wake-words", action="store_true")
     options = parser.parse_args()
     voices = Voices(*(getattr(options, field.name) for field in dataclasses.fields(Voices)))
     coffee = Recognizer("english", intents=voices.intents)
@@ -164,9 +164,8 @@ def main() -> None:
     near_misses(voices, coffee)
     opposites()
     cpu_time(voices)
-    if options.orders_only:
-        return
-    wake_words(voices)
+    if not options.no_wake_words:
+        wake_words(voices)
     print()
     false_commands(voices, coffee)
 

@@ -55,6 +55,13 @@ def test_the_report_of_the_quality_page_gives_advice():
         assert run_examples("quality.md")["report"].advice
 
 
+@pytest.mark.slow
+def test_both_spotters_of_the_firmware_page_go_to_c(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert run_examples("firmware.md")["file"].snr_db > 20
+    assert "STREAM_INPUT1_ZERO_POINT" in (tmp_path / "stream.h").read_text()
+
+
 def test_the_intents_of_the_commands_page_mean_what_it_shows():
     page = (ROOT / "docs/commands.md").read_text()
     source, shown = (re.search(f"```{kind}\n(.*?)```", page, re.S)[1] for kind in ("yaml", "json"))

@@ -71,9 +71,9 @@ def test_several_clients_in_any_format_get_a_text_that_hassil_takes(uri):
 
 def test_the_wake_word_is_a_service_of_its_own(uri):
     start, sentence = [Detect(["lazy dog"]), AudioStart(16000, 2, 1)], read_audio(SENTENCE)[0]
-    found = answer(uri, *start, AudioChunk(16000, 2, 1, to_pcm(np.pad(sentence, (0, 32000)))))
+    found = answer(uri, *start, AudioChunk(16000, 2, 1, to_pcm(np.pad(sentence, (0, 32000))), 9000))
     assert found.type == "detection" and found.data["name"] == "lazy dog"
-    assert abs(found.data["timestamp"] - len(sentence) / 16) < 700
+    assert abs(found.data["timestamp"] - 9000 - len(sentence) / 16) < 700
     assert answer(uri, *start, AudioChunk(16000, 2, 1, PCM), AudioStop()).type == "not-detected"
 
 

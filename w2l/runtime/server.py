@@ -44,6 +44,7 @@ class Utterance:
             raise InputError("audio needs a whole rate, a width of 1 to 4 bytes, and channels")
         if not 0 < channels <= MAX_CHANNELS:
             raise InputError(f"audio must have 1 to {MAX_CHANNELS} channels")
+        self.began = chunk.timestamp or 0  # in milliseconds, by the client's clock
         self.stream, self.seconds, self._rest = recognizer.stream(rate), 0.0, b""
 
     def feed(self, chunk: AudioChunk, most_seconds: float) -> None:
@@ -114,9 +115,10 @@ class Conversation:
         return []  # the protocol asks to ignore the rest
 
     def _detections(self) -> list[Event]:
-        found = self._audio.stream.finals() if self._audio else []
-        self._woke |= bool(found)
-        return [Detection(self._service.wake, round(1000 * each.end)).event() for each in found]
+        audio = self._audio
+        ends = [audio.began + round(1000 * x.end) for x in audio.stream.finals()] if audio else []
+        self._woke |= bool(ends)
+        return [Detection(self._service.wake, end).event() for end in ends]
 
     def _text(self) -> str:
         """Home Assistant matches one sentence, so of several commands the first counts."""
