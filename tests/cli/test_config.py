@@ -9,11 +9,12 @@ OPTIONS = [f"{path.parent.name}={path.stem}" for path in sorted(asset("conf").gl
 
 
 @pytest.mark.parametrize("option", OPTIONS)
-def test_every_shipped_config_composes(option):
+def test_every_shipped_config_composes(option, request):
     if option.startswith("export="):
         assert compose(ExportConfig, "export", [option]).export.name in (None, option[7:])
     else:
-        assert run_config(option, "data.root=here").data.root == "here"
+        start = [f"init_from={request.getfixturevalue('u8_run')}"] if option == "start=run" else []
+        assert run_config(option, *start, "data.root=here").data.root == "here"
 
 
 @pytest.mark.parametrize(
@@ -27,7 +28,7 @@ def test_every_shipped_config_composes(option):
         ("train.float_steps=many", "a whole number"),
         ("train.learning_rate=nan", "between"),
         ("model.look_ahead=35", "multiple of the stride"),
-        ("data.alphabet=ABC ", "lower-case"),
+        ("data.alphabet=abc", "must hold a space"),
         ("data=an4", "pass data.root="),
         ("data=custom", "data.train="),
         ("quant.rule=(é)", "write it as 'quant.rule=\"(é)\"'"),

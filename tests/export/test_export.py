@@ -1,6 +1,5 @@
 import itertools
 import json
-import shlex
 import shutil
 from collections import Counter
 from dataclasses import replace
@@ -17,7 +16,6 @@ from tests.support import (
     assert_one_error_line,
     export,
     range_rows,
-    run_config,
     train,
 )
 from w2l.cli.export_report import print_report
@@ -212,11 +210,8 @@ def test_arm_hosts_get_one_step_for_each_layer_and_are_told(cli, run_copy, monke
     assert parity.allowed_steps("int8") == (0, None)
 
 
-def test_a_u8_run_for_a_microcontroller_gets_the_command_that_works(cli, u8_run):
-    result = cli("export", f"run_dir={u8_run}", "export=micro")
-    assert_one_error_line(result, "float checkpoint")
-    config = run_config(*shlex.split(result[2].split("with: w2l train")[1]))
-    assert config.quant.per_channel and config.init_from == str(u8_run)
+def test_a_u8_run_is_refused_four_bits_with_the_way_to_them(cli, u8_run):
+    assert_one_error_line(cli("export", f"run_dir={u8_run}", "export=w4"), "quant=w4")
 
 
 def test_widths_that_tflite_cannot_run_are_refused(cli, tmp_path):

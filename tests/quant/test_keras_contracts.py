@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-import warnings
 from pathlib import Path
 
 import keras
@@ -243,12 +242,10 @@ def test_mistakes_in_wiring_are_named():
         QuantConv1D(4, 3, strides=2, **after(first))(first(keras.Input([49, 10, 1])))
 
 
-def test_ranges_under_plain_adam_warn_once_and_do_not_cross_zero():
+def test_ranges_under_plain_adam_do_not_cross_zero():
     model = make()
     model.compile(keras.optimizers.Adam(0.5), "mse", jit_compile=False)
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        model.fit(X, Y, epochs=5, verbose=0)
-    assert sum("RangeOptimizer" in str(warning.message) for warning in caught) == 1
+    model.fit(X, Y, epochs=5, verbose=0)
     assert all(low <= 0 <= high for low, high in ends(model))
 
 

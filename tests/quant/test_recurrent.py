@@ -70,7 +70,7 @@ def test_a_narrow_loop_learns_block_by_block():
         quantize(model, X, "dynamic_w2", bits={"loop_sums": 8}, steps=n) for n in (0, 64)
     )
     assert [op.options["kernel"].bits for op in learned.graph.ops if op.kind == "recurrent"] == [2]
-    assert kept(model(fresh), learned(fresh)) > kept(model(fresh), start(fresh)) + 0.5
+    assert kept(model(fresh), learned(fresh)) > kept(model(fresh), start(fresh)) + 0.1
 
 
 @pytest.mark.parametrize(

@@ -39,7 +39,8 @@ def test_a_version_1_run_resumes(run):
     max(run.glob("checkpoints/step-*")).unlink()
     train(replace(folder.read_setup()[0], run_dir=str(run)))
     assert folder.latest_checkpoint().step == finished.step
-    assert folder.latest_checkpoint().variables.keys() == finished.variables.keys()
+    names = folder.latest_checkpoint().variables
+    assert {name for name in names if not name.startswith("watch/")} == finished.variables.keys()
 
 
 def test_a_newer_run_folder_asks_for_an_upgrade(cli, run):

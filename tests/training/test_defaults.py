@@ -51,7 +51,12 @@ def test_settings_and_the_decoders_follow_the_weights_of_english(cli, tmp_path):
 
 
 def test_divergence_is_named_and_leaves_nothing_to_export(cli, tmp_path):
-    wild = ["train.learning_rate=1", "train.weight_decay=10", f"run_dir={tmp_path}/run"]
+    wild = [
+        "train.float_steps=60",
+        "train.learning_rate=1",
+        "train.weight_decay=10",
+        f"run_dir={tmp_path}/run",
+    ]
     assert_one_error_line(cli("train", *PLAIN, *wild), "diverged")
     assert cli("export", wild[-1])[0]
 

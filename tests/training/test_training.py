@@ -75,10 +75,11 @@ def test_tensorboard_charts_every_range_against_its_tensor(u8_run):
             f"{name}/{key}" for key in ("min", "max", "observed_min", "observed_max")
         }
         assert {f"{name}/{k}" for k in ("clipped_share", "snr_db", "gradient_min")} <= scalars
-        logged = [event.value for event in board.Scalars(f"{name}/max")]
-        assert logged == [np.float32(row["max"]) for row in rows if row["name"] == name]
+        logged = {event.step: event.value for event in board.Scalars(f"{name}/max")}
+        kept = {int(row["step"]): np.float32(row["max"]) for row in rows if row["name"] == name}
+        assert len(logged) >= 15 and kept.items() <= logged.items()
         assert any(event.value for event in board.Scalars(f"{name}/gradient_max"))
-        assert len(board.Histograms(f"{name}/values")) == 5
+        assert {10, 30} <= {event.step for event in board.Histograms(f"{name}/values")}
     assert board.Tensors("dev/transcripts")
     assert "_hparams_/session_start_info" in board.PluginTagToContent("hparams")
 

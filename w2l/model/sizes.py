@@ -2,6 +2,8 @@
 
 import json
 
+import numpy as np
+
 from w2l.graph import streaming, writer
 from w2l.model.stock import SpeechModel, network_of
 from w2l.quant.lowering.file import build_flatbuffer
@@ -18,5 +20,7 @@ def file_bytes(model: SpeechModel, front_end: FrontEnd) -> int:
     graph = lower(network_of(model), (1, None, front_end.size), (1, frames, front_end.size)).graph
     if streaming.receptive_field(graph):
         graph = streaming.with_state(graph)
-    content = writer.pack(build_flatbuffer(graph, "int8"))
-    return len(content) + len(json.dumps(to_fields(front_end))) + SLACK
+    file, rng = build_flatbuffer(graph, "int8"), np.random.default_rng(0)
+    for grid in filter(None, (tensor.quantization for tensor in file.subgraphs[0].tensors)):
+        grid.scale = rng.random(len(grid.scale), np.float32)  # equal ones would share their bytes
+    return len(writer.pack(file)) + len(json.dumps(to_fields(front_end))) + SLACK

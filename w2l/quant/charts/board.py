@@ -45,7 +45,6 @@ class Board:
         folder.mkdir(parents=True, exist_ok=True)
         name = f"events.out.tfevents.{time.time():.6f}.{os.getpid()}"
         self._writer = tf.io.TFRecordWriter(str(folder / name))
-        self._order: list[str] = []  # of the ranges, as they run
         self._charted, self._began, self._spent, self._dearest = -1, time.monotonic(), 0.0, 0.0
         self._write(Event(file_version="brain.Event:2"))
         # This tells TensorBoard to forget what an interrupted run logged from here on.
@@ -88,8 +87,7 @@ class Board:
 
     def watched(self, step: int, model: keras.layers.Layer) -> dict[str, RangeFit]:
         """Log each range against its tensor in the latest training step."""
-        by_name = {quantizer.name: quantizer for quantizer in quantizers(model)}
-        found = ((name, statistics.watched(by_name[name])) for name in self._order or by_name)
+        found = ((each.name, statistics.watched(each)) for each in quantizers(model))
         return self._fits(step, {name: fit for name, fit in found if fit})
 
     def ranges(
@@ -114,8 +112,7 @@ class Board:
         return found
 
     def _fits(self, step: int, fits: dict[str, RangeFit]) -> dict[str, RangeFit]:
-        if not self._order:
-            self._order = list(fits)
+        if self._charted < 0:
             self.summary(step, layout_summary(_layout(fits)))
         if step != self._charted:
             values = {f"{name}/{k}": x for name, fit in fits.items() for k, x in vars(fit).items()}

@@ -51,7 +51,9 @@ class Watch(keras.constraints.Constraint):
         start = np.array(State(matters=matters or np.inf), np.float32)
         # No weight of the layer: files and other versions need not know of it.
         self.variable = keras.Variable(
-            np.multiply.outer(start, np.ones(shape, np.float32)),
+            lambda *_, **__: np.multiply.outer(start, np.ones(shape, np.float32)),
+            (len(start), *shape),
+            "float32",
             trainable=False,
             aggregation="only_first_replica",
             name="watch",
