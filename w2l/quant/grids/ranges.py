@@ -79,7 +79,8 @@ def sides(
     padding. A value counts for no more than `matters`, on each side."""
     parts = _sides(tf.stop_gradient(x), grid, valid, every, *matters)[None]
     if tf.distribute.has_strategy() and not tf.distribute.in_cross_replica_context():
-        parts = tf.distribute.get_replica_context().all_gather(parts, 0)
+        every_part = tf.distribute.get_replica_context().all_gather(parts, 0)
+        parts = tf.ensure_shape(every_part, [None, *parts.shape[1:]])
     peaks, sums = tf.reduce_max(parts[:, :, 0], 0), tf.reduce_sum(parts[:, :, 1:], 0)
     extremes = tf.maximum(peaks, 0.0)
     if grid.low.shape.rank:  # a range per channel is symmetric, so its two sides are one

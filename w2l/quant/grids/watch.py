@@ -22,6 +22,7 @@ CLIPPING = 100.0  # times the rounding's squared error, which is 20 dB
 HEADROOM, REST = 1.2, 1.1  # times what it has seen: beyond the first, an end walks to the second
 FIRST_DOUBT, DOUBT_KEPT = 4.0, 0.85  # more headroom, while it has seen few batches
 MEMORY = 0.998  # of an extreme, from one step to the next, so that a tensor may shrink
+COARSEST = 7  # spacings; a found end of a coarser grid moves no faster
 FINE = 32  # spacings; a coarser grid does better to clip than to leave headroom
 
 
@@ -75,7 +76,8 @@ class Watch(keras.constraints.Constraint):
         # The slope of the squared error. Clipped values pull an end out, and all others in.
         pull = side.excess - side.rounding / spacings
         # A kernel was rounded for its very grid, so however coarse that is, it moves as a fine one.
-        self.pace, self.rest = 1 / (255 if is_kernel else spacings), REST * (spacings >= FINE)
+        self.pace = 1 / (255 if is_kernel else max(spacings, COARSEST))
+        self.rest = REST * (spacings >= FINE)
         outwards = too_near | ((old.heading > 0) & (pull > 0))
         inwards = too_far | ((old.heading < 0) & (pull < 0) & (reach > 1.001 * self.rest * seen))
         heading = tf.where(outwards, 1.0, -tf.cast(inwards, tf.float32))
