@@ -7,7 +7,7 @@ import tensorflow as tf
 from keras import layers as L
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from tests.quant.files import kept, noise, run_file
+from tests.quant.files import file_decibels, kept, noise, run_file
 from w2l.export import export_model
 from w2l.graph.dynamic import Codes
 from w2l.quant import quantize
@@ -135,3 +135,16 @@ def test_a_block_loses_less_with_its_ranges_learning_than_with_them_frozen(tmp_p
         return found.value
 
     assert after("learned") > after("frozen") + 0.1
+
+
+@pytest.mark.slow
+def test_a_static_sweep_passes_through_every_kind_of_move():
+    ops, L = keras.ops, keras.layers
+    x = inputs = keras.Input([None, 6])
+    x = L.Conv2D(8, 1, activation="relu")(L.Conv2D(8, 3, padding="same")(ops.expand_dims(x, -1)))
+    x = L.UpSampling2D()(L.MaxPooling2D()(L.ZeroPadding2D()(x)))
+    x = L.Dense(8)(ops.concatenate(ops.split(ops.transpose(x, [0, 2, 1, 3]), 2, -1)[::-1], -1))
+    x = L.Concatenate()([L.GlobalAveragePooling2D()(x), L.GlobalMaxPooling2D()(ops.flip(x, 1))])
+    model, examples = keras.Model(inputs, L.Dense(3)(L.Dense(8, "relu")(x))), noise(64, 10, 6)
+    file = export_model(quantize(model, examples, "w4", steps=2), examples[:2])
+    assert file.scheme == "w4" and file_decibels(model, file.content, noise(8, 10, 6, seed=1)) > 10

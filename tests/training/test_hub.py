@@ -79,11 +79,12 @@ def test_word_pieces_decode_greedily_and_other_decoders_say_that_they_cannot(tmp
         alphabet.check_spells_letters("a search")
 
 
-@pytest.mark.parametrize("live", [None, 0.4])
-def test_windows_lose_and_double_no_word(live, corpora):
+@pytest.mark.parametrize("live, hum", [(None, 0), (0.4, 0), (0.4, 2)])
+def test_windows_lose_and_double_no_word(live, hum, corpora):
     """`english` can stream, so what it hears in one piece is the truth for its windows."""
     clips = sorted((corpora / "librispeech").rglob("*.flac"))[:8]
     samples, whole = np.hstack([read_audio(path)[0] for path in clips]), Recognizer("english")
+    samples += hum * samples.std() * np.sin(2 * np.pi * 50 / 16000 * np.arange(len(samples)))
     windows, alphabet = Windowed(whole.network, 16000, live), Alphabet(whole.metadata.alphabet)
     parts = [windows.feed(part, False) for part in np.array_split(samples, 40)]
     found = greedy_text(np.concatenate([*parts, windows.feed(samples[:0], True)]), alphabet)

@@ -37,7 +37,7 @@ def stock(tmp_path_factory):
     """The docs' example at a small size, which has memorised one sentence."""
     path = tmp_path_factory.mktemp("stock") / "model.keras"
     clip = arm.features(read_audio(SENTENCE)[0]), TEXT
-    arm.train([clip], epochs=250, width=24).save(path)
+    arm.train([clip], epochs=400, width=24).save(path)
     return path
 
 

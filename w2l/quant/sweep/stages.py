@@ -15,6 +15,7 @@ from w2l.quant.layers.weighted import WeightedLayer
 from w2l.quant.lowering.wiring import Stage, Wiring
 
 PASSING = ("Identity", "IdentityN", "StopGradient")
+AXES = ("squeeze_dims", "reduction_indices", "dim", "split_dim")  # which raw_ops calls axis
 
 
 def graph_of(wiring: Wiring, examples: Examples, layers: Collection[WeightedLayer]) -> Graph:
@@ -101,6 +102,7 @@ def _replayed(y: tf.Tensor, leaves: Sequence[Any]) -> Callable[..., tf.Tensor]:
         for x in slots:
             count = op.get_attr(x.number_attr) if x.number_attr else None
             arguments[x.name] = [next(given) for _ in range(count)] if count else next(given)
+        arguments = {"axis" if key in AXES else key: value for key, value in arguments.items()}
         return tf.nest.flatten(getattr(tf.raw_ops, op.type)(**arguments))[y.value_index]
 
     return lambda _, *xs: again(y, dict(zip(leaves, xs, strict=True)))
