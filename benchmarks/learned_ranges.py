@@ -17,7 +17,7 @@ WAYS = {"gptq": "GPTQ alone", "frozen": "all learned but the ranges", "learned":
 SIZES = {
     "english": {"small": ["experiment=english_tiny"]},
     "wav2vec2": {"small": ["--bytes", "38000000"], "w4": ["--scheme", "dynamic_w4"]},
-    "parakeet": {"small": ["--bytes", "200000000"]},
+    "parakeet": {"small": ["--bytes", "200000000"], "w4": ["--scheme", "dynamic_w4"]},
 }
 Points = dict[tuple[str, str], list[tuple[float, float]]]  # MB and WER, by model and way
 
@@ -49,6 +49,7 @@ def main() -> None:
     parser.add_argument("hub", type=Path, help="holds the ONNX folders wav2vec2 and parakeet")
     parser.add_argument("--models", nargs="+", choices=SIZES, default=[*SIZES])
     parser.add_argument("--ways", nargs="+", choices=WAYS, default=[*WAYS])
+    parser.add_argument("--made", action="store_true", help="only the files that are there")
     parser.add_argument("--plot", type=Path)
     options = parser.parse_args()
     (work := options.work / "learned_ranges").mkdir(parents=True, exist_ok=True)
@@ -57,6 +58,8 @@ def main() -> None:
     for model, way in itertools.product(options.models, options.ways):
         for name, size in SIZES[model].items():
             place = work / f"{model}-{name}-{way}"
+            if options.made and not any(work.glob(f"{place.name}*")):
+                continue
             if model == "english":
                 file = from_english(examples, place, way, size)
             else:
@@ -75,7 +78,7 @@ def plot(points: Points, path: Path) -> None:
     models = list(dict.fromkeys(model for model, _ in points))
     figure, _ = pyplot.subplots(1, len(models), figsize=(10, 3.4), layout="constrained")
     panels = dict(zip(models, figure.axes, strict=True))
-    styles = dict(zip(WAYS, ("s:", "x--", "o-"), strict=True))
+    styles = dict(zip(WAYS, ("C0s:", "C1x--", "C2o-"), strict=True))
     for (model, way), line in points.items():
         panels[model].plot(*zip(*line, strict=True), styles[way], label=WAYS[way], fillstyle="none")
         panels[model].set(title=model, xlabel="file size (MB)")

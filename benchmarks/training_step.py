@@ -84,7 +84,9 @@ def median_seconds(steps: dict[str, Step]) -> dict[str, float]:
 
 
 def main() -> None:
-    options = arguments(__doc__).parse_args()
+    parser = arguments(__doc__)
+    parser.add_argument("--no-peer", action="store_true", help="leave out TFMOT")
+    options = parser.parse_args()
     keep_freed_memory()
     matrix = tf.random.normal([MATRIX, MATRIX])
     steps: dict[str, Step] = {"matmul": lambda: (matrix @ matrix).numpy()}
@@ -102,7 +104,7 @@ def main() -> None:
             for kind in ("float", "learned ranges"):
                 step = stepper(run, info.blueprint, batch, kind != "float")
                 steps[f"{model}, {optimizer}, {kind}"] = step
-        if not start:
+        if not (start or options.no_peer):
             for kind, xla in (("TFMOT", False), ("TFMOT under XLA", True)):
                 steps[f"{model}, adam, {kind}"] = start_peer(options.work, config, batch, xla)
         weights = model_from(info.blueprint, config.quant).weights

@@ -19,30 +19,29 @@ TOOLKIT_RATES = (1e-5, 1e-4, 1e-3)  # for Adam, where ours are for Muon
 
 
 def main() -> int:
-    options = arguments(__doc__).parse_args()
+    parser = arguments(__doc__)
+    parser.add_argument("--bits", type=int, nargs="+", choices=RATES, default=[*RATES])
+    options = parser.parse_args()
     keep_freed_memory()
     settings = [*an4_overrides(options.an4), *SETTINGS]
     results = Results(options.work / "study/cells.json")
     with tempfile.TemporaryFile() as scratch:
         material = Material(compose(RunConfig, "train", settings), scratch)
         rules = {}
-        for bits, rates in RATES.items():
+        for bits in options.bits:
             for rule in RULES:
                 quant = compose(RunConfig, "train", [*settings, *scheme(rule, bits)]).quant
                 tuner = functools.partial(Tuner, material, quant)
-                tried = [0.0] if rule == "frozen" else rates
+                tried = [0.0] if rule == "frozen" else RATES[bits]
                 rules[rule, bits] = results.tuned(f"{rule}, {bits} bits", tuner, tried)
-        files = {
-            "w2l, `learned`": rules["learned", 8],
-            "TensorFlow, post-training": results.tuned(
+        files = {}
+        if 8 in options.bits:
+            files["w2l, `learned`"] = rules["learned", 8]
+            files["TensorFlow, post-training"] = results.tuned(
                 "post-training", lambda: lambda _, seed: peers.post_training(material, seed), [0.0]
-            ),
-            "TFMOT": results.tuned(
-                "TFMOT",
-                lambda: functools.partial(peers.toolkit, material, options.work),
-                TOOLKIT_RATES,
-            ),
-        }
+            )
+            toolkit = functools.partial(peers.toolkit, material, options.work)
+            files["TFMOT"] = results.tuned("TFMOT", lambda: toolkit, TOOLKIT_RATES)
     float_wer = material.result(material.float_logits).test_wer
     report.print_tables(float_wer, rules, files)
     report.plot(float_wer, rules, options.work / "study/study.png")

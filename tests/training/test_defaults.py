@@ -84,4 +84,4 @@ def test_the_logger_takes_any_examples_and_gives_a_short_fit_fifteen_points(form
     (quantized := quantize(model, x, "u8")).compile("sgd", "mse", jit_compile=False)
     quantized.fit(x, model(x), 2, verbose=0, callbacks=[RangeLogger(tmp_path, given)])
     board = events(tmp_path)
-    assert len(board.Scalars("enc.1.fc.output/max")) >= 15 and board.Images("0_overview/ranges")
+    assert len(board.Scalars("enc.1.fc.output/max")) >= 15 and board.Images("0_overview/all_ranges")

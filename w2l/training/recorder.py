@@ -142,7 +142,7 @@ class Recorder:
         )
 
     def earlier_speech(self, step: int, wer: float, at_start: float) -> None:
-        self._board.overview(step, {"earlier_wer": wer})
+        self._board.scalars(step, {"dev/earlier_wer": wer})
         log.info(
             "  On the start's kind of speech: WER %.1f%%, from %.1f%%.", 100 * wer, 100 * at_start
         )

@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import html
+import io
 import os
 import re
 import time
@@ -14,6 +15,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
+from PIL import Image
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.custom_scalar import layout_pb2
@@ -21,7 +23,7 @@ from tensorboard.plugins.custom_scalar.summary import pb as layout_summary
 from tensorboard.plugins.text.summary_v2 import text_pb
 
 from w2l.quant.charts import statistics
-from w2l.quant.charts.overview import picture, worst_of
+from w2l.quant.charts.overview import bars, listing, worst_of
 from w2l.quant.charts.statistics import Health, RangeFit, real_values
 from w2l.quant.learning.control import Observation, quantizers
 
@@ -98,9 +100,10 @@ class Board:
         found = [statistics.examine(by_name[name], each) for name, each in seen.items()]
         self._fits(step, {each.name: each.fit for each in found})
         entries = [_histogram(f"{name}/values", real_values(o)[0]) for name, o in seen.items()]
-        content, width, height = picture(found)
-        image = Summary.Image(width=width, height=height, encoded_image_string=content)
-        entries.append(Summary.Value(tag=f"{OVERVIEW}/ranges", image=image))
+        entries += [
+            _image("all_ranges", bars(found)),
+            _image("worst_ranges", listing(worst_of(found))),
+        ]
         self.summary(step, Summary(value=entries))
         rows = [
             (x.name, f"{x.fit.snr_db:.1f}", f"{x.used_codes} of {x.codes}", x.fault, x.remedy)
@@ -151,6 +154,13 @@ def _layout(names: Iterable[str]) -> layout_pb2.Layout:
         for place, (layer, each) in enumerate(charts.items())
     ]
     return layout_pb2.Layout(category=groups)
+
+
+def _image(name: str, picture: Image.Image) -> Summary.Value:
+    picture.save(file := io.BytesIO(), "PNG")
+    size = {"width": picture.width, "height": picture.height}
+    image = Summary.Image(encoded_image_string=file.getvalue(), **size)
+    return Summary.Value(tag=f"{OVERVIEW}/{name}", image=image)
 
 
 def _histogram(tag: str, values: NDArray[np.float32]) -> Summary.Value:

@@ -1,6 +1,9 @@
-"""One picture of all ranges, with the worst ones named."""
+"""Two pictures of all ranges, each the size of one of TensorBoard's cards, so that they stay sharp.
 
-import io
+Pillow draws them in a hundredth of matplotlib's time.
+"""
+
+import textwrap
 from collections.abc import Sequence
 
 from PIL import Image, ImageDraw, ImageFont
@@ -8,9 +11,10 @@ from PIL import Image, ImageDraw, ImageFont
 from w2l.quant.charts.statistics import Health
 
 WORST = 10
-WIDTH, MARGIN, BARS, LINE = 900, 44, 84, 21
+WIDTH, MARGIN, BARS, LINE, LETTERS = 380, 36, 62, 15, 62
 TOP_DB = 60
 GOOD, BAD, INK, FAINT = "#4c78a8", "#d62728", "#222222", "#dddddd"
+FONT = ImageFont.load_default(12)
 
 
 def worst_of(ranges: Sequence[Health]) -> list[Health]:
@@ -18,37 +22,39 @@ def worst_of(ranges: Sequence[Health]) -> list[Health]:
     return sorted(ranges, key=lambda each: (not each.remedy, -each.shortfall_db))[:WORST]
 
 
-def picture(ranges: Sequence[Health]) -> tuple[bytes, int, int]:
-    """A PNG file, its width and its height. Pillow draws it in a hundredth of matplotlib's time."""
-    worst, font = worst_of(ranges), ImageFont.load_default(14)
-    image = Image.new("RGB", (WIDTH, 2 * (BARS + 2 * LINE) + (len(worst) + 2) * LINE), "white")
-    draw, slot = ImageDraw.Draw(image), (WIDTH - MARGIN - 8) / max(len(ranges), 24)
-
-    def write(x: float, y: float, text: str, colour: str = INK, anchor: str = "la") -> None:
-        draw.text((x, y), text, colour, font, anchor)
-
+def bars(ranges: Sequence[Health]) -> Image.Image:
+    """A bar for each tensor, and below them the worst one."""
+    image = listing(worst_of(ranges)[:1], 2 * (BARS + 2 * LINE))
+    draw, slot = ImageDraw.Draw(image), (WIDTH - MARGIN - 4) / max(len(ranges), 24)
     rows = [
         ("Signal to error of each tensor, in the model's order", f"{TOP_DB} dB"),
         ("Share of its codes that it uses", "100%"),
     ]
     for row, (title, top) in enumerate(rows):
         floor = (row + 1) * (BARS + 2 * LINE) - LINE // 2
-        write(MARGIN, floor - BARS - LINE - 2, title)
+        draw.text((MARGIN, floor - BARS - LINE - 2), title, INK, FONT)
         for y, label in ((floor - BARS, top), (floor, "0")):
-            draw.line([MARGIN, y, WIDTH - 8, y], FAINT)
-            write(MARGIN - 3, y, label, anchor="rm")
+            draw.line([MARGIN, y, WIDTH - 4, y], FAINT)
+            draw.text((MARGIN - 3, y), label, INK, FONT, "rm")
         # The faults come last, so that no neighbour hides one.
         for place, each in sorted(enumerate(ranges), key=lambda pair: bool(pair[1].remedy)):
             share = each.used_codes / each.codes if row else each.fit.snr_db / TOP_DB
-            left, height = MARGIN + place * slot, max(BARS * min(share, 1), 3)
+            left, height = MARGIN + place * slot, max(BARS * min(share, 1), 4)
             right = left + max(0.8 * slot - 1, 3 * bool(each.remedy))
             draw.rectangle([left, floor - height, right, floor], BAD if each.remedy else GOOD)
-    y = 2 * (BARS + 2 * LINE)
-    write(MARGIN, y, f"The worst {len(worst)} of {len(ranges)} ranges")
-    for each in worst:
-        y, colour = y + LINE, BAD if each.remedy else INK
-        write(MARGIN, y, each.name if len(each.name) < 34 else f"...{each.name[-30:]}", colour)
-        write(345, y, f"{each.fit.snr_db:.0f} dB", colour, "ra")
-        write(360, y, f"{each.fault}: {each.remedy}" if each.remedy else each.fault, colour)
-    image.save(file := io.BytesIO(), "PNG", compress_level=1)
-    return file.getvalue(), *image.size
+    return image
+
+
+def listing(ranges: Sequence[Health], top: int = 0) -> Image.Image:
+    """What is wrong with each, and what to do."""
+    lines = []
+    for each in ranges:
+        text = f"{each.name} ({each.fit.snr_db:.0f} dB) {each.fault}" + f"; {each.remedy}" * bool(
+            each.remedy
+        )
+        wrapped = textwrap.wrap(text, LETTERS, subsequent_indent="    ")
+        lines += [(line, BAD if each.remedy else INK) for line in wrapped]
+    image = Image.new("RGB", (WIDTH, top + max(len(lines), 2) * LINE + 4), "white")
+    for number, (line, colour) in enumerate(lines):
+        ImageDraw.Draw(image).text((2, top + number * LINE), line, colour, FONT)
+    return image
