@@ -1,6 +1,7 @@
 """Default quantized steps after calibration: dev scores before and after, and the widest range."""
 
 import csv
+import itertools
 from collections import defaultdict
 from pathlib import Path
 
@@ -10,16 +11,21 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from benchmarks.common import an4_overrides, arguments, w2l
 from benchmarks.gated import FEATURES
 from w2l.cli.tables import print_table
+from w2l.quant.grids.watch import State
 from w2l.runs.folder import RunFolder
 
 
 def widest(run: Path) -> float:
-    """Of the activations' last ranges, as a multiple of all that the logged batches held."""
+    """Of the activations' last ranges, as a multiple of all that the run has seen."""
     seen, last = defaultdict[str, list[float]](list), {}
     with (run / "ranges.csv").open() as file:
         for row in csv.DictReader(file):
             seen[row["name"]] += [0, float(row["observed_min"]), float(row["observed_max"])]
             last[row["name"]] = float(row["max"]) - float(row["min"])
+    saved = getattr(RunFolder(run).latest_checkpoint(), "variables", {})
+    for name, (end, side) in itertools.product(last, (("min", -1), ("max", 1))):
+        if (state := saved.get(f"watch/{name}/range_{end}")) is not None:
+            seen[name].append(side * float(np.max(State(*state).vouched)))
     return max(last[name] / np.ptp(seen[name]) for name in last if not name.endswith("weights"))
 
 

@@ -39,6 +39,10 @@ def test_a_target_that_differs_or_was_not_checked_fails_the_command(cli, monkeyp
     assert cli("targets", "an4", "--only", "tflite-micro")[0] == 1
     assert_one_error_line(cli("targets", "an4", "--only", "cortex-a5"), "did you mean cortex-a53")
     runner = comparison.Runner
-    monkeypatch.setattr(comparison, "Runner", lambda content, _: runner(content, 1, "reference"))
+
+    def other_on_two_threads(content, threads=1):
+        return runner(content, 1, "reference") if threads == 2 else runner(content)
+
+    monkeypatch.setattr(comparison, "Runner", other_on_two_threads)
     status, out, _ = cli("targets", "an4", "--only", "xnnpack", "--clips", 2)
     assert status == 1 and "should be equal" in out

@@ -35,6 +35,7 @@ class State(NamedTuple):
     before: Any = 0.0  # the end, and the range's width, in the latest forward pass
     width: Any = 0.0
     matters: Any = np.inf  # calibration found that values beyond this make no difference
+    vouched: Any = 0.0  # calibration saw this much, which padded batches may never show again
     # For the charts, from the latest batch. The last three are this end's part of the whole.
     peak: Any = 0.0
     signal: Any = 0.0
@@ -71,6 +72,7 @@ class Watch(keras.constraints.Constraint):
         """Take in one batch. Returns whether the end is on its way out."""
         old, reach, spacings = self.state, self.side * end, grid.last_code - grid.first_code
         seen, doubt = tf.maximum(side.extreme, MEMORY * old.seen), DOUBT_KEPT * old.doubt
+        seen = tf.maximum(seen, old.vouched)
         too_near = side.clipping > CLIPPING * side.rounding + 1
         too_far = reach > (HEADROOM + doubt) * seen + grid.scale / 2
         # The slope of the squared error. Clipped values pull an end out, and all others in.
@@ -84,13 +86,15 @@ class Watch(keras.constraints.Constraint):
         width = tf.maximum(grid.high - grid.low, MIN_WIDTH)
         energies = (x * grid.scale**2 for x in (side.signal, side.clipping + side.rounding / 2))
         charted = side.peak, *energies, side.clipped / tf.maximum(side.count, 1.0)
-        self._store(State(seen, doubt, heading, end, width, old.matters, *charted))
+        self._store(State(seen, doubt, heading, end, width, old.matters, old.vouched, *charted))
         return outwards
 
-    def accept(self, end: tf.Tensor, side: Side) -> None:
+    def accept(self, end: tf.Tensor, side: Side, extreme: float) -> None:
         """What calibration cuts off on purpose, such as a sigmoid's far inputs, is no fault."""
         on_purpose = side.clipping > CLIPPING / 10 * side.rounding + 1
-        self._store(self.state._replace(matters=tf.where(on_purpose, self.side * end, np.inf)))
+        matters = tf.where(on_purpose, self.side * end, np.inf)
+        vouched = tf.clip_by_value(self.side * end, 0.0, max(self.side * extreme, 0.0))
+        self._store(self.state._replace(matters=matters, vouched=vouched))
 
     def moved(self, end: tf.Tensor, step: tf.Tensor, direction: tf.Tensor, pace: Any) -> tf.Tensor:
         """`step` is the rate times the width. `direction`, from -1 to 1, is the task's gradient."""
@@ -102,6 +106,8 @@ class Watch(keras.constraints.Constraint):
         new = tf.where(
             state.heading < 0, tf.maximum(new, tf.minimum(reach, self.rest * state.seen)), new
         )
+        if self.rest:  # a fine grid gains next to nothing by clipping what calibration kept
+            new = tf.maximum(new, tf.minimum(reach, state.vouched))
         return self.side * tf.maximum(new, 0.0)  # so the two ends can never cross
 
     def __call__(self, end: tf.Tensor) -> tf.Tensor:

@@ -231,11 +231,11 @@ class FakeQuant(keras.layers.Layer):
         opened = tf.cast(low | high, tf.float32) * 2.0**16
         return dataclasses.replace(grid, opened=opened) if rescued else grid
 
-    def accept(self, x: tf.Tensor) -> None:
+    def accept(self, x: tf.Tensor, extremes: tuple[float, float]) -> None:
         """Calibration chose this range for values like these, so what it clips is meant."""
         sides = ranges.sides(x, self.grid, None, 1, [np.inf] * 2)
-        for end, side in zip(self.ends, sides, strict=True):
-            end.watch.accept(end.value, side)
+        for end, side, extreme in zip(self.ends, sides, extremes, strict=True):
+            end.watch.accept(end.value, side, extreme)
 
     def _follow_data(
         self, x: tf.Tensor, training: bool, typical: Callable[[], tf.Tensor] | None

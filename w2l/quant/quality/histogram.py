@@ -78,6 +78,11 @@ class Histogram:
     def is_empty(self) -> bool:
         return not self._ends
 
+    @property
+    def extremes(self) -> tuple[float, float]:
+        lows, highs = np.hstack(self._ends)
+        return float(lows.min()), float(highs.max())
+
     def add(self, values: np.ndarray) -> None:
         rows = values.reshape(len(values), -1)
         self._ends.append(np.stack([rows.min(axis=1), rows.max(axis=1)]))

@@ -75,7 +75,7 @@ def improve(
         rounded |= round_in_turn(wiring, narrow, (course.seen if course else examples).spread(2048))
     for stage, x in wiring.run(next(iter(examples.mixed()))).items():
         if (quantizer := quantizer_of(stage)) in survey.histograms:
-            quantizer.accept(x)
+            quantizer.accept(x, survey.histograms[quantizer].extremes)
     for layer, weights in rounded.items():
         weights.give_to(layer)
     for stage, found in states.items():
