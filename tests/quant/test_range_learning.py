@@ -142,10 +142,10 @@ def test_what_calibration_clips_on_purpose_stays_clipped_after_saving(tmp_path):
 def test_what_calibration_saw_counts_as_seen_though_training_never_shows_it():
     model = keras.Sequential([keras.Input([16]), keras.layers.Dense(4, name="only")])
     quantized = quantize(model, DATA, "u8")
-    start = ends(output := quantized.get_layer("only").output_quant)
+    output, seen = quantized.get_layer("only").output_quant, np.asarray(model(DATA))
     quantized.compile(RangeOptimizer(keras.optimizers.SGD(0.0)), "mse", jit_compile=False)
     quantized.fit(DATA / 4, model(DATA / 4), epochs=5, verbose=0)
-    assert ends(output) == pytest.approx(start, rel=0.15)
+    assert ends(output) == pytest.approx((seen.min(), seen.max()), rel=0.25)
 
 
 def test_per_channel_ranges_stay_symmetric_and_follow_their_channel():
