@@ -52,11 +52,14 @@ def trained(x: np.ndarray, y: np.ndarray, path: Path) -> keras.Model:
 
 
 def widest(model: keras.Model, x: np.ndarray) -> float:
-    """Of the activations' ranges, as a multiple of all that its tensor holds."""
-    seen = observe(model, x)
-    spans = {name: np.ptp([0, each.before.min(), each.before.max()]) for name, each in seen.items()}
-    learned = [q for q in quantizers(model) if not q.narrow and q.trainable_variables]
-    return max(float(np.ptp(q.ends) / spans[q.name]) for q in learned if q.name in spans)
+    """Of the activations' ranges, as a multiple of all that it sees or that calibration saw."""
+    seen, ratios = observe(model, x), []
+    for each in quantizers(model):
+        if each.name in seen and each.trainable_variables and not each.narrow:
+            below, above = (float(end.watch.state.vouched) for end in each.ends)
+            values = seen[each.name].before
+            ratios.append(np.ptp(each.ends) / np.ptp([-below, above, values.min(), values.max()]))
+    return float(max(ratios))
 
 
 def main() -> None:
