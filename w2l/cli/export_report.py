@@ -34,7 +34,9 @@ def print_report(report: Report) -> None:
     if parity.float_ops:
         print(f"Float:  {listed(parity.float_ops)}.")
     print(f"Loss:   the logits keep {parity.snr_db:.1f} dB of the float model's.")
-    if parity.snr_db < POOR_DB:
+    if parity.snr_db < POOR_DB and scores["file"].wer <= scores["float"].wer:
+        print("        Training or rounding has moved them, and the WER is no worse for it.")
+    elif parity.snr_db < POOR_DB:
         print("        That is little. If the WER suffers too, `w2l sensitivity` finds the cause.")
     rates, file = ", ".join(f"{name} {x.wer:.2%}" for name, x in scores.items()), scores["file"]
     if report.model_labelled:
