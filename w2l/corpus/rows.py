@@ -70,8 +70,10 @@ def add_row(splits: Splits, row: Row, path: Path, number: int) -> None:
 def _check_one_text(row: Row, place: str) -> None:
     """A column named text settles it."""
     used = next((name for name in COLUMNS["text"].split() if name in row), "text")
+    if used == "text":
+        return
     others = {name for key in COLUMNS.keys() - {"text"} for name in COLUMNS[key].split()}
-    for column, value in row.items() if used != "text" else ():
+    for column, value in row.items():
         # Such as raw_transcription beside transcription, or a clip's name under utterance.
         if used in column or column in others or not isinstance(value, str) or value == row[used]:
             continue

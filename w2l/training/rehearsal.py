@@ -1,7 +1,6 @@
 """The start's kind of speech, which fine-tuning rehearses and is scored on."""
 
 import dataclasses
-import logging
 from typing import IO
 
 from w2l.config import RunConfig
@@ -13,8 +12,6 @@ from w2l.training.dataset import prepare
 READ_SPEECH = "demo/read"
 SHARE = 0.3  # of a batch's seconds
 MOST_CLIPS = 600
-
-log = logging.getLogger(__name__)
 
 
 def earlier_speech(config: RunConfig, start: FloatModel | None) -> str | None:

@@ -34,11 +34,6 @@ class Group:
     fixed: bool = False  # something in it would not come out the same
     applied: Any = 1.0  # what each channel has been divided by
 
-    @property
-    def is_free(self) -> bool:
-        """Whether its scales cost no weight any precision."""
-        return not _per_tensor(self.writers) and all(each.in_float for each in self.readers)
-
     def divide(self, factor: np.ndarray) -> None:
         factor = factor.astype(np.float32)
         for layer in self.writers:
@@ -111,7 +106,3 @@ def undo(groups: list[Group]) -> None:
     for group in groups:
         if np.ndim(group.applied):
             group.divide(1 / group.applied)
-
-
-def _per_tensor(layers: list[WeightedLayer]) -> bool:
-    return any(not (layer.in_float or layer.weight_quant.per_channel) for layer in layers)
