@@ -11,6 +11,7 @@ from tests.quant.stock_models import as_if_trained
 from w2l.export import export_model
 from w2l.quant import Mode, compare, quantize, use_mode
 from w2l.quant.quality import fidelity, improving, rounding
+from w2l.quant.sweep.static import Course
 from w2l.runtime.model.file import op_name, unpack
 
 X, UNSEEN = noise(64, 21, 5), noise(16, 21, 5, seed=1)
@@ -100,6 +101,17 @@ def test_each_narrow_kernel_makes_up_for_those_before_it(monkeypatch):
     assert in_turn > decibels(model(UNSEEN), quantize(model, X, "w2", steps=0)(UNSEEN)) + 3
 
 
+@pytest.mark.filterwarnings("ignore:the quantized model keeps")
+def test_filters_make_up_for_each_other_where_the_output_reads_few_mixes_of_them(monkeypatch):
+    monkeypatch.setattr(fidelity, "POOR_DB", -99)
+    monkeypatch.setattr(Course, "take", lambda *_: None)
+    model = stack(L.Dense(16, "relu"), L.Dense(48), L.Dense(2))
+    together = kept(model(UNSEEN), quantize(model, X, "w2")(UNSEEN))
+    monkeypatch.setattr(Course, "curvatures", {})
+    alone = kept(model(UNSEEN), quantize(model, X, "w2")(UNSEEN))
+    assert together > alone + 3
+
+
 def test_a_convolution_with_a_long_hop_is_the_same_function():
     model = keras.Sequential([keras.Input([None, 2]), L.Conv1D(4, 50, 20), L.Dense(3)])
     file, kept = through_a_file(model, noise(16, 400, 2), noise(2, 517, 2, seed=1))
@@ -119,7 +131,8 @@ def test_w8a8_takes_channels_that_no_one_grid_can_hold():
 
 @pytest.mark.filterwarnings("ignore:the quantized model keeps")
 @pytest.mark.slow
-def test_learning_without_labels_helps_and_is_charted(tmp_path):
+def test_learning_without_labels_helps_and_is_charted(tmp_path, monkeypatch):
+    monkeypatch.setattr(Course, "curvatures", {})  # so both start from the same rounding
     model = deep(12)
     start, learnt = (quantize(model, X, "w2", steps=n, log_dir=tmp_path) for n in (0, None))
     assert decibels(model(UNSEEN), learnt(UNSEEN)) > decibels(model(UNSEEN), start(UNSEEN)) + 0.3

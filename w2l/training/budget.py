@@ -50,9 +50,9 @@ def fit(start: FloatModel | None, quant: QuantConfig, batches: Batches) -> Quant
         )
     bits = {}
     if free:
-        course = Course(model, wiring, examples, free)
+        course = Course(model, wiring, examples, free, logits=True)
         widths = {op: _least_bits(op.origin.layer) for op in course.ops}
-        widths = widened(widths, course.harm(logits=True).of_layer, spare)
+        widths = widened(widths, course.harm.of_layer, spare)
         bits = {op.origin.layer.weight_quant.name: width for op, width in widths.items()}
     counts = [[*bits.values()].count(width) for width in (4, 2)]
     log.info("Budget: %d kernels get 4 bits, and %d get 2.", *counts)

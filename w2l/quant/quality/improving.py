@@ -70,9 +70,10 @@ def improve(
     narrow = [layer for layer in layers if layer.weight_quant.bits < 8]
     steps = STEPS * bool(narrow) if steps is None else steps
     learning = [x for x in learning_layers(wiring) if steps and (x in narrow or not narrow)]
-    course = Course(model, wiring, examples, learning) if learning else None
+    course = Course(model, wiring, examples, learning, logits) if learning else None
     if narrow:
-        rounded |= round_in_turn(wiring, narrow, (course.seen if course else examples).spread(2048))
+        seen, curvatures = (course.seen, course.curvatures) if course else (examples, {})
+        rounded |= round_in_turn(wiring, narrow, seen.spread(2048), curvatures)
     for stage, x in wiring.run(next(iter(examples.mixed()))).items():
         if (quantizer := quantizer_of(stage)) in survey.histograms:
             quantizer.accept(x, survey.histograms[quantizer].extremes)
@@ -81,7 +82,7 @@ def improve(
     for stage, found in states.items():
         round_loop(stage.layer, np.concatenate(found))
     if course:
-        course.take(steps, log_dir, logits)
+        course.take(steps, log_dir)
     return harms.noisiest()
 
 

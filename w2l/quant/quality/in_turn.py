@@ -7,8 +7,9 @@ second copy's input. Before a residual sum, it also makes up for the error of th
 
 import dataclasses
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
+import numpy as np
 import tensorflow as tf
 
 from w2l.quant.examples import Examples
@@ -23,7 +24,10 @@ Held = dict[str, tf.Tensor]  # of one batch, by name: the tensors that are still
 
 
 def round_in_turn(
-    wiring: Wiring, layers: Collection[WeightedLayer], examples: Examples
+    wiring: Wiring,
+    layers: Collection[WeightedLayer],
+    examples: Examples,
+    curvatures: Mapping[WeightedLayer, np.ndarray],
 ) -> dict[WeightedLayer, Rounded]:
     """Leaves the layers as they are. One that is called twice has no turn."""
     uses, pieces, found = Counter(stage.layer for stage in wiring.stages), _Pieces(wiring), {}
@@ -43,7 +47,7 @@ def round_in_turn(
                 residual += theirs[name] - ours[name]
             moments.add(ours[x], residual)
             theirs[y] = layer.activate(wanted + layer.bias)
-        found[layer] = result = moments.refitted()
+        found[layer] = result = moments.refitted(curvatures.get(layer))
         for ours in rounded:
             ours[y] = layer.activate(layer.products(ours[x], result.kernel) + result.bias)
     return found

@@ -112,7 +112,7 @@ class Remedies:
             harms = even_out(model, self.wiring, groups, self.examples)
             fit_weights(layers)
             Survey(self.wiring, self.examples).set_ranges(harms)
-            for each, rounded in round_in_turn(self.wiring, layers, self.examples).items():
+            for each, rounded in round_in_turn(self.wiring, layers, self.examples, {}).items():
                 rounded.give_to(each)
             score = self._without()
             channels.undo(groups)  # their regularizers are not among the weights

@@ -5,6 +5,7 @@ has been rounded, those of the other inputs can take over most of what it lost. 
 correction: inputs have a mean, so rounded weights shift each output by a constant that is known.
 """
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +23,8 @@ MOST_PRODUCTS = 2**24 + 2**14  # in a layer's covariance; a wider layer gets onl
 BLOCK = 128
 WIDER = (1.0, 1.12, 1.25)  # steps to try: compensation spreads the weights, and needs room
 SWEEPS = 3
+TURNS = 8  # in which a layer's filters are rounded
+FILTER_DAMPING = 0.1  # of each filter's own harm
 
 Limits = tuple[int, int]  # the least and the most steps
 
@@ -97,8 +100,12 @@ class Moments:
         near = whole + (steps - whole).clip(-0.49, 0.49) if compensate else steps
         return self._result(whole * scale)._replace(near=self._as_matrix(near * scale))
 
-    def refitted(self) -> Rounded:
-        """With more care, for few bits: make up the residual, and choose each filter's step too."""
+    def refitted(self, curvature: np.ndarray | None) -> Rounded:
+        """With more care, for few bits: make up the residual, and choose each filter's step too.
+
+        `curvature` [filters, filters] says how errors in the layer's sums add up in the model's
+        output. With it, the filters take turns, and later ones make up for the earlier ones.
+        """
         if not np.ndim(self.products):
             return self.rounded(compensate=False)
         (kernel, first, limits), covariance = self._on_its_grid(), self._covariance()
@@ -106,7 +113,12 @@ class Moments:
         together = self._residual_products / self.count - mean[:, :, None] * residual[:, None]
         kernel = (kernel + np.linalg.solve(covariance, together)).astype(np.float32)
         free = self.layer.weight_quant.per_channel
-        codes, scale = _searched(kernel, covariance, first, limits, free)
+        codes, scale = np.zeros_like(kernel), first.copy()
+        for now, shares in _turns(curvature if len(kernel) == 1 else None, kernel.shape[2]):
+            found = _searched(kernel[..., now], covariance, first[..., now], limits, free)
+            codes[..., now], scale[..., now] = found
+            if shares is not None:
+                kernel += (kernel - codes * scale)[..., now] @ shares
         result, wider = (
             self._result(codes * scale, residual),
             (scale / first).ravel() if free else 1,
@@ -144,6 +156,21 @@ def damped(covariance: np.ndarray, count: int) -> np.ndarray:
     damping = (DAMPING + 0.05 * size / count) * found.trace(axis1=1, axis2=2) / size
     found[:, range(size), range(size)] += damping[:, None] + 1e-12
     return found
+
+
+def _turns(curvature: np.ndarray | None, filters: int) -> Iterator[tuple[Any, np.ndarray | None]]:
+    """Some filters, the most harmful first, and the share of their errors that each other takes."""
+    if curvature is None:
+        yield slice(None), None
+        return
+    own = curvature.diagonal().astype(float)
+    curvature = curvature + np.diag(FILTER_DAMPING * own + 1e-3 * own.mean() + 1e-30)
+    later = np.argsort(-own)
+    for now in np.array_split(later, min(TURNS, filters)):
+        later, shares = later[len(now) :], np.zeros((len(now), filters), np.float32)
+        together = curvature[np.ix_(later, later)], curvature[np.ix_(later, now)]
+        shares[:, later] = np.linalg.solve(*together).T
+        yield now, shares
 
 
 def _searched(

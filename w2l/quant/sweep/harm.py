@@ -16,6 +16,7 @@ from w2l.readers.float_file import release
 
 HARM_BATCHES = 3
 SAMPLE = 256  # of a layer's inputs, to see how correlated they are
+ENOUGH_FRAMES = 10  # for each channel, to tell how errors in two of them add up
 SOFTER = 2.0  # divides logits: most frames are so sure that they would show nothing
 
 
@@ -23,8 +24,11 @@ SOFTER = 2.0  # divides logits: most frames are so sure that they would show not
 class Harm:
     of_layer: dict[Op, float] = field(default_factory=lambda: defaultdict(float))
     """Of an error as large as its weights, after GPTQ has hidden what it can."""
-    of_channel: dict[str, Any] = field(default_factory=lambda: defaultdict(float))
+    of_channel: dict[str, np.ndarray] = field(default_factory=dict)
     """Of an error of 1, in each tensor that a block gives."""
+    of_filter: dict[Op, np.ndarray] = field(default_factory=dict)
+    """The same for each layer's sums. Given enough frames, both hold matrices: the harm of errors
+    `e` in all channels together is `e @ matrix @ e`."""
 
 
 def measure_harm(
@@ -40,8 +44,10 @@ def measure_harm(
     slopes = [{name: _probe(each[name], rng, logits) for name in ends} for each in values]
     learning = next(place for place, block in enumerate(blocks) if block.layers)
     for block in progress.track(blocks[learning:][::-1], "Weighing each layer's harm"):
-        for each, back in zip(values, slopes, strict=True):
-            _back_through(block, each, back, harm)
+        for name in {*block.graph.outputs} & {*slopes[0]}:
+            harm.of_channel[name] = _curvature([each[name] for each in slopes])
+        found = [_back_through(block, *pair, harm) for pair in zip(values, slopes, strict=True)]
+        harm.of_filter |= {op: _curvature([each[op] for each in found]) for op in found[0]}
         release(block.graph.ops)
         give_back_freed_memory()
     return harm
@@ -57,7 +63,16 @@ def _probe(y: Any, rng: np.random.Generator, logits: bool) -> np.ndarray:
     return noise - shares * noise.sum(axis=-1, keepdims=True)
 
 
-def _back_through(block: Block, values: Values, slopes: dict[str, Any], harm: Harm) -> None:
+def _curvature(slopes: Sequence[Any]) -> np.ndarray:
+    rows = np.concatenate([*map(rows_of, slopes)])
+    enough = len(rows) >= ENOUGH_FRAMES * rows.shape[1]
+    return rows.T @ rows if enough else np.square(rows).sum(axis=0)
+
+
+def _back_through(
+    block: Block, values: Values, slopes: dict[str, Any], harm: Harm
+) -> dict[Op, tf.Tensor]:
+    """Adds the slopes of the block's inputs to `slopes`, and returns those of its layers' sums."""
     inputs, seen = block.given(values), dict[Op, Any]()
     inputs_with_slopes = {name: x for name, x in inputs.items() if x.dtype == tf.float32}
 
@@ -76,8 +91,6 @@ def _back_through(block: Block, values: Values, slopes: dict[str, Any], harm: Ha
         tape.watch(inputs_with_slopes)
         outputs = {k: y for k, y in block(inputs, watched).items() if k in slopes}
         loss = sum(tf.reduce_sum(y * slopes[name]) for name, y in outputs.items())
-    for name in outputs:
-        harm.of_channel[name] += np.square(rows_of(slopes[name])).sum(axis=0)
     sources = [inputs_with_slopes, [y for _, y in seen.values()]]
     by_input, by_layer = tape.gradient(loss, sources, unconnected_gradients="zero")
     for name, slope in by_input.items():
@@ -88,6 +101,7 @@ def _back_through(block: Block, values: Values, slopes: dict[str, Any], harm: Ha
         by_filter = np.square(rows_of(slope)).sum(axis=0)
         taps = len(kernel) / x.shape[-1]
         harm.of_layer[op] += float(by_filter @ sizes) * _unexplained(rows_of(x)) * taps
+    return dict(zip(seen, by_layer, strict=True))
 
 
 def _unexplained(rows: np.ndarray) -> float:

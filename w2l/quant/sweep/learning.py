@@ -59,8 +59,8 @@ class Learner(keras.Layer):
 
 
 class Lesson:
-    """`weights` says how much each channel of each of the block's outputs counts. `activations`
-    are the quantizers between its layers."""
+    """`weights` says how much each channel of each of the block's outputs counts, or each pair of
+    channels. `activations` are the quantizers between its layers."""
 
     def __init__(
         self,
@@ -88,10 +88,8 @@ class Lesson:
         outputs, noise, signal = self.block(inputs, layer, training), 0.0, 1e-30
         for name, weight in self.weights.items():
             rows = tf.reshape(targets[name], [-1, len(weight)])
-            noise += tf.reduce_sum(
-                tf.square(tf.reshape(outputs[name], tf.shape(rows)) - rows) * weight
-            )
-            signal += tf.reduce_sum(tf.square(rows - tf.reduce_mean(rows, 0)) * weight)
+            noise += _weighed(tf.reshape(outputs[name], tf.shape(rows)) - rows, weight)
+            signal += _weighed(rows - tf.reduce_mean(rows, 0), weight)
         return noise / signal
 
     def _slopes(self, inputs: Any, targets: Any, rounded: Any) -> list[tf.Tensor]:
@@ -145,6 +143,10 @@ class Lesson:
         if board:
             board.close()
         free(optimizer.variables)
+
+
+def _weighed(rows: tf.Tensor, weight: np.ndarray) -> tf.Tensor:
+    return tf.reduce_sum(rows * (rows @ weight if weight.ndim == 2 else rows * weight))
 
 
 def free(variables: Sequence[keras.Variable]) -> None:

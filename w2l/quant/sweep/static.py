@@ -21,12 +21,14 @@ from w2l.quant.lowering.wiring import Wiring
 from w2l.quant.quality.fidelity import Judge
 from w2l.quant.sweep.batches import Batches
 from w2l.quant.sweep.blocks import Block, Values, blocks_of, on_batches, typical_frames
-from w2l.quant.sweep.harm import HARM_BATCHES, Harm, measure_harm
+from w2l.quant.sweep.harm import HARM_BATCHES, measure_harm
 from w2l.quant.sweep.learning import Learner, Lesson
 from w2l.quant.sweep.moments import Inputs, Moments
 from w2l.quant.sweep.stages import activations_in, graph_of
 from w2l.quant.sweep.storing import Activations
 from w2l.quant.sweep.sweep import Sweep
+
+SMALL, MANY_BATCHES = 10_000_000, 32  # a model of so few weights can weigh its harm on more
 
 
 def learning_layers(wiring: Wiring) -> list[WeightedLayer]:
@@ -45,6 +47,7 @@ class Course:
         wiring: Wiring,
         examples: Examples,
         layers: Sequence[WeightedLayer],
+        logits: bool,
     ) -> None:
         self.model, self.examples = model, examples.shortened()
         self.graph = graph_of(wiring, examples, layers)
@@ -55,20 +58,23 @@ class Course:
         pairs = zip(examples.rows, self.examples.rows, strict=True)
         self.seen = examples.having([row for row, short in pairs if id(short) not in held])
         self._judge = Judge(model, examples.having(self.batches.held_rows), wiring.float_outputs)
+        small = sum(op.options["kernel"].size for op in self.ops) <= SMALL
+        some = self.batches.inputs[self.batches.held :][
+            -(MANY_BATCHES if small else HARM_BATCHES) :
+        ]
+        with use_mode(model, Mode.FLOAT):
+            self.harm = measure_harm(self.graph, self.blocks, some, logits)
 
-    def harm(self, logits: bool) -> Harm:
-        with use_mode(self.model, Mode.FLOAT):
-            some = self.batches.inputs[-HARM_BATCHES:]
-            return measure_harm(self.graph, self.blocks, some, logits)
+    @property
+    def curvatures(self) -> dict[WeightedLayer, np.ndarray]:
+        return {op.origin.layer: x for op, x in self.harm.of_filter.items() if x.ndim == 2}
 
-    def take(self, steps: int, log_dir: Path | None, logits: bool) -> None:
+    def take(self, steps: int, log_dir: Path | None) -> None:
         """Each block can gain while the output loses, so the output has the last word."""
         if not self.batches.held:
             return
         start, weights = self._judge(), self.model.get_weights()
-        sweep = StaticSweep(
-            self.blocks, self.batches, self.harm(logits), steps, log_dir, self.model
-        )
+        sweep = StaticSweep(self.blocks, self.batches, self.harm, steps, log_dir, self.model)
         with tempfile.TemporaryDirectory() as folder:
             sweep.run(Path(folder))
         if not self._judge() > start:

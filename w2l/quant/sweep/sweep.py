@@ -82,9 +82,10 @@ class Sweep:
         found = {
             k: self.harm.of_channel[k] for k in block.graph.outputs if k in self.harm.of_channel
         }
-        mean = np.concatenate([*found.values()]).mean() + 1e-30
+        mean = np.concatenate([x.diagonal() if x.ndim == 2 else x for x in found.values()]).mean()
+        even = {name: np.eye(len(x)) if x.ndim == 2 else 1 for name, x in found.items()}
         return {
-            name: ((1 - EVEN) * each / mean + EVEN).astype(np.float32)
+            name: ((1 - EVEN) * each / (mean + 1e-30) + EVEN * even[name]).astype(np.float32)
             for name, each in found.items()
         }
 
