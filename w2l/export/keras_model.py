@@ -36,7 +36,7 @@ from w2l.readers.float_file import outputs_of
 from w2l.readers.from_keras import ends as keras_ends
 from w2l.runtime.alphabet import Alphabet
 from w2l.runtime.audio.features import FrontEnd
-from w2l.runtime.model.file import metadata_entry
+from w2l.runtime.model.file import metadata_text
 from w2l.runtime.model.network import Network
 
 NOT_FOR_A_FILE = (".keras", ".h5", ".hdf5", ".onnx", ".npy", ".npz", ".py", ".json", ".h")
@@ -121,7 +121,7 @@ def export_model(
         file = replace(file, arena_bytes=arena)
         files = firmware.files_for(Path(path or ""), file.content, golden, arena) if in_c else files
     write_together(files)
-    version = metadata_entry(file.content, writer.RUNTIME).rstrip(b"\0").decode()
+    version = metadata_text(file.content, writer.RUNTIME)
     return replace(file, min_runtime_version=version)
 
 
@@ -261,7 +261,7 @@ def _static(
     else:
         content, comparison, expected, found = _speech_file(model, given, judged, speech)
     parts = (agreement := comparison.conclude()).equal_codes, agreement.codes, agreement.inexact_ops
-    scheme = metadata_entry(content, writer.SCHEME).decode()
+    scheme = metadata_text(content, writer.SCHEME)
     file = VerifiedFile(content, scheme, *parts, agreement.float_ops)
     return _figure(file, expected, found, "this model with its quantizers off")
 

@@ -12,7 +12,7 @@ from w2l.errors import InputError
 from w2l.runtime import Recognizer
 from w2l.runtime.audio.features import Frames
 from w2l.runtime.decoding.greedy import greedy_text
-from w2l.runtime.model.file import metadata_entry, unpack
+from w2l.runtime.model.file import metadata_text, unpack
 from w2l.runtime.model.network import Codes, Invoke, Runner
 from w2l.schema import did_you_mean
 from w2l.targets import environments, micro
@@ -63,7 +63,7 @@ class Subject:
     def of_any(cls, content: bytes, runner: Runner, count: int) -> "Subject":
         """On noise. Its answer is the largest output."""
         inputs = list(map(runner.noise, range(count)))
-        scheme = metadata_entry(content, b"w2l_scheme").decode(errors="replace")
+        scheme = metadata_text(content, b"w2l_scheme")
         return cls(
             content,
             scheme,
@@ -79,17 +79,11 @@ class Comparison:
         self._expected = self._outputs(runner := Runner(subject.content))
         model = unpack(subject.content)
         fixed = all(min(x["shape_signature"], default=0) >= 0 for x in runner.inputs)
-        signed = any(x["dtype"] == np.int8 for x in runner.interpreter.get_tensor_details())
+        types = {x["dtype"] for x in runner.interpreter.get_tensor_details()}
         plain = len(model.subgraphs) == 1 and not subject.scheme.startswith(("dynamic", "w2"))
-        self._for_micro = fixed and signed and plain
-        self._in_float = any(
-            x["dtype"] == np.float32 for x in runner.interpreter.get_tensor_details()
-        )
-        needs = (
-            metadata_entry(subject.content, b"min_runtime_version")
-            .rstrip(b"\0")
-            .decode(errors="replace")
-        )
+        self._for_micro = fixed and np.int8 in types and plain
+        self._in_float = np.float32 in types
+        needs = metadata_text(subject.content, b"min_runtime_version")
         self._needs = needs if [*map(int, re.findall(r"\d+", needs))] > [2, 14, 0] else ""
 
     def run(self, names: Sequence[str] = TARGETS) -> Iterator[Outcome]:

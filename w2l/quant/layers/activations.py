@@ -23,8 +23,6 @@ def moved(x: tf.Tensor, source: FakeQuant) -> Position:
 class QuantReLU(OneInputLayer):
     """ReLU, clipped at `max_value` if there is one. With `activation=None` it only changes grid."""
 
-    is_pointwise = True
-
     def __init__(
         self, max_value: float | None = None, activation: str | None = "relu", **kwargs: Any
     ) -> None:
@@ -52,7 +50,6 @@ class QuantReLU(OneInputLayer):
 class QuantLeakyReLU(OneInputLayer):
     """Multiplies values below zero by `negative_slope`."""
 
-    is_pointwise = True
     scale_ratios = 2.0**-8, 2.0**7
     builtin = kernels.LEAKY_RELU
 

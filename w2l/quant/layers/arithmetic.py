@@ -16,7 +16,7 @@ from w2l.quant.layers.base import Position, QuantLayer, Shape
 class Arithmetic(QuantLayer):
     """Call it on a list of two tensors with equally many axes, each on its own grid."""
 
-    is_pointwise = takes_activation = True
+    takes_activation = True
     builtin: ClassVar[Kernel]
     options: ClassVar[dict[str, Any]] = {}
 

@@ -35,7 +35,6 @@ class QuantLayer(keras.layers.Layer):
     """
 
     has_integer_kernel: ClassVar[bool] = True
-    is_pointwise: ClassVar[bool] = False  # each output value reads the inputs at its own place
     takes_activation: ClassVar[bool] = False  # its kernel can do a ReLU as well
     fixed_range: ClassVar[tuple[float, float] | None] = None  # the output range that TFLite wants
     scale_ratios: ClassVar[tuple[float, float]] = (0.0, math.inf)  # input to output, in its kernel

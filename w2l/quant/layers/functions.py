@@ -19,7 +19,6 @@ from w2l.quant.layers.float_functions import TENSORFLOW
 class Function(OneInputLayer):
     """A subclass gives its `function` and its TFLite op, `builtin`."""
 
-    is_pointwise = True
     builtin: ClassVar[Kernel]
     flat_outside: ClassVar[tuple[float, float]] = (-math.inf, math.inf)
     options: dict[str, Any] = {}

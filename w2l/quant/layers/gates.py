@@ -50,7 +50,6 @@ class Gated(OneInputLayer):
 class QuantSwish(Gated):
     """`x * sigmoid(x)`, also called SiLU."""
 
-    is_pointwise = True
     product = _SelfGating
 
     def halves(self, x: tf.Tensor) -> Sequence[tf.Tensor]:

@@ -22,7 +22,7 @@ class FloatNorm(QuantRescaling):
     mean stays in, as in RMS norm.
     """
 
-    has_integer_kernel = is_pointwise = False
+    has_integer_kernel = False
 
     def __init__(
         self,

@@ -18,8 +18,6 @@ from w2l.quant.layers.weighted import WeightedLayer
 class QuantRescaling(WeightedLayer):
     """`x * scale + offset`, each a number or one for each channel. They train only if `learn`."""
 
-    is_pointwise = True
-
     def __init__(
         self, scale: Any = 1.0, offset: Any = 0.0, learn: bool = False, **kwargs: Any
     ) -> None:

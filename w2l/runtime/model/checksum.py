@@ -7,14 +7,18 @@ MARK = b"w2l-crc32:"
 BLANK = MARK + b"00000000"  # what stands in its place while the CRC is computed
 
 
-def sealed(content: bytes) -> bytes:
-    start = content.find(MARK)
-    if start < 0:
-        return content
+def _mark_for(content: bytes, start: int) -> bytes:
     before, after = memoryview(content)[:start], memoryview(content)[start + len(BLANK) :]
-    crc = zlib.crc32(after, zlib.crc32(BLANK, zlib.crc32(before)))
-    return b"".join([before, MARK, b"%08x" % crc, after])
+    return MARK + b"%08x" % zlib.crc32(after, zlib.crc32(BLANK, zlib.crc32(before)))
+
+
+def sealed(content: bytes) -> bytes:
+    if (start := content.find(MARK)) < 0:
+        return content
+    view = memoryview(content)
+    return b"".join([view[:start], _mark_for(content, start), view[start + len(BLANK) :]])
 
 
 def is_intact(content: bytes) -> bool:
-    return sealed(content) == content
+    start = content.find(MARK)
+    return start < 0 or content.startswith(_mark_for(content, start), start)

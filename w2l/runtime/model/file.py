@@ -148,7 +148,7 @@ def plain_content(model: str | Path) -> bytes | None:
     """Of a file that is whole and has no alphabet, such as a classifier's."""
     content = read_content(model)
     with contextlib.suppress(InputError):
-        if checksum.is_intact(content) and not metadata_entry(content, METADATA_NAME):
+        if checksum.is_intact(content) and not metadata_text(content, METADATA_NAME):
             return content
     return None
 
@@ -174,8 +174,9 @@ def _latest_export(run: Path) -> Path:
     return file
 
 
-def metadata_entry(content: bytes, name: bytes) -> bytes:
-    return _metadata_entries(content, [name]).get(name, b"")
+def metadata_text(content: bytes, name: bytes) -> str:
+    """Without its padding, and empty if the file has no such entry."""
+    return _metadata_entries(content, [name]).get(name, b"").rstrip(b"\0").decode(errors="replace")
 
 
 def _metadata_entries(content: bytes, names: Collection[bytes]) -> dict[bytes, bytes]:

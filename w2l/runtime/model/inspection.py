@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as tflite
 
-from w2l.runtime.model.file import ModelFile, enum_name, metadata_entry, op_name, unpack
+from w2l.runtime.model.file import ModelFile, enum_name, metadata_text, op_name, unpack
 from w2l.runtime.model.network import Runner
 
 CODES = {"UINT8": (0, 255), "INT8": (-128, 127), "INT4": (-8, 7), "INT2": (-2, 1)}
@@ -78,9 +78,7 @@ def inspect_plain(content: bytes, runner: Runner) -> PlainInspection:
         return End(name, x["dtype"].__name__, shape, *x["quantization"])
 
     model, (inputs, outputs) = unpack(content), runner.names()
-    scheme, version = (
-        metadata_entry(content, x).rstrip(b"\0").decode(errors="replace") for x in NOTES
-    )
+    scheme, version = (metadata_text(content, x) for x in NOTES)
     layers, float_ops = _layers(model, scheme, None)
     return PlainInspection(
         scheme or "no scheme named",
