@@ -11,6 +11,7 @@ from tests.quant.stock_models import as_if_trained
 from w2l.export import export_model
 from w2l.quant import Mode, compare, quantize, use_mode
 from w2l.quant.quality import fidelity, improving, rounding
+from w2l.quant.sweep.harm import curvature
 from w2l.quant.sweep.static import Course
 from w2l.runtime.model.file import op_name, unpack
 
@@ -110,6 +111,14 @@ def test_filters_make_up_for_each_other_where_the_output_reads_few_mixes_of_them
     monkeypatch.setattr(Course, "curvatures", {})
     alone = kept(model(UNSEEN), quantize(model, X, "w2")(UNSEEN))
     assert together > alone + 3
+
+
+def test_channels_are_weighed_together_only_on_many_frames_that_matter():
+    slopes = noise(400, 8)
+    assert curvature([slopes]) == pytest.approx(slopes.T @ slopes)
+    assert np.array_equal(curvature([slopes, np.nan * slopes[:1]]), curvature([slopes]))
+    slopes[10:] /= 100
+    assert curvature([slopes]) == pytest.approx(np.square(slopes).sum(axis=0))
 
 
 def test_a_convolution_with_a_long_hop_is_the_same_function():

@@ -16,7 +16,7 @@ from w2l.readers.float_file import release
 
 HARM_BATCHES = 3
 SAMPLE = 256  # of a layer's inputs, to see how correlated they are
-ENOUGH_FRAMES = 10  # for each channel, to tell how errors in two of them add up
+ENOUGH_FRAMES = 2  # for each channel, to tell how errors in two of them add up
 SOFTER = 2.0  # divides logits: most frames are so sure that they would show nothing
 
 
@@ -27,8 +27,8 @@ class Harm:
     of_channel: dict[str, np.ndarray] = field(default_factory=dict)
     """Of an error of 1, in each tensor that a block gives."""
     of_filter: dict[Op, np.ndarray] = field(default_factory=dict)
-    """The same for each layer's sums. Given enough frames, both hold matrices: the harm of errors
-    `e` in all channels together is `e @ matrix @ e`."""
+    """The same for each layer's sums. Each is a `curvature`: where that is a matrix, the harm of
+    errors `e` in all channels together is `e @ matrix @ e`."""
 
 
 def measure_harm(
@@ -45,9 +45,9 @@ def measure_harm(
     learning = next(place for place, block in enumerate(blocks) if block.layers)
     for block in progress.track(blocks[learning:][::-1], "Weighing each layer's harm"):
         for name in {*block.graph.outputs} & {*slopes[0]}:
-            harm.of_channel[name] = _curvature([each[name] for each in slopes])
+            harm.of_channel[name] = curvature([each[name] for each in slopes])
         found = [_back_through(block, *pair, harm) for pair in zip(values, slopes, strict=True)]
-        harm.of_filter |= {op: _curvature([each[op] for each in found]) for op in found[0]}
+        harm.of_filter |= {op: curvature([each[op] for each in found]) for op in found[0]}
         release(block.graph.ops)
         give_back_freed_memory()
     return harm
@@ -63,9 +63,13 @@ def _probe(y: Any, rng: np.random.Generator, logits: bool) -> np.ndarray:
     return noise - shares * noise.sum(axis=-1, keepdims=True)
 
 
-def _curvature(slopes: Sequence[Any]) -> np.ndarray:
+def curvature(slopes: Sequence[Any]) -> np.ndarray:
+    """A matrix over the channels, or its diagonal where the frames are too few to tell more."""
     rows = np.concatenate([*map(rows_of, slopes)])
-    enough = len(rows) >= ENOUGH_FRAMES * rows.shape[1]
+    rows = rows[np.isfinite(rows).all(axis=1)]  # a square root has no slope at zero
+    # Frames count by their size, since a classifier's slopes lie in the few inputs that it doubts.
+    sizes = np.square(rows).sum(axis=1, dtype=float)
+    enough = sizes.sum() ** 2 > ENOUGH_FRAMES * rows.shape[1] * (sizes @ sizes)
     return rows.T @ rows if enough else np.square(rows).sum(axis=0)
 
 
