@@ -6,9 +6,8 @@ data:
   max_clips: 2000
 quant:
   budget_bytes: 2300000
-  sweep_steps: 128
 train:
-  quant_steps: 600
-  quant_learning_rate: 0.0005
-  batch_seconds: 16
-  eval_every: 200
+  quant_steps: 2000
+  quant_learning_rate: 0.0003
+  batch_seconds: 36
+  eval_every: 500
