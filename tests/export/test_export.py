@@ -222,7 +222,7 @@ def test_widths_that_tflite_cannot_run_are_refused(cli, tmp_path):
 def test_w4_packs_its_weights(tmp_path, u8_run):
     run = train(tmp_path / "run", "quant=w4", f"init_from={u8_run}", "train.float_steps=0")
     report = export(run, "export=int8")
-    assert report.file.endswith("w4.tflite")
+    assert report.file.endswith("w4.tflite") and report.unrounded is None
     model = flatbuffer_of(report)
     weights = model.subgraphs[0].tensors[tensor_index(model, "block03.weights")]
     assert report.parity.equal_codes == report.parity.codes

@@ -22,9 +22,10 @@ from tests.support import (
     train,
 )
 from w2l.errors import InputError
-from w2l.quant import quantizers
+from w2l.quant import Mode, quantizers
 from w2l.runs.archives import read_archive, write_archive
 from w2l.runs.folder import RunFolder, read_float_model
+from w2l.runs.models import load_quantized, model_with
 from w2l.runtime import Recognizer
 from w2l.training.starting import adopt_start
 
@@ -131,6 +132,19 @@ def test_init_from_gives_what_a_run_with_no_float_steps_learned(int8_run):
     folder = RunFolder(int8_run)
     exported = folder.read_checkpoint(folder.best).variables
     assert np.array_equal(start.weights["letters_conv/kernel"], exported["letters_conv/kernel"])
+
+
+def test_init_from_gives_narrow_kernels_as_the_run_rounded_them(tmp_path, u8_run):
+    run = train(tmp_path / "run", "quant=w2", f"init_from={u8_run}", "train.float_steps=0")
+    start, (model, _) = (
+        adopt_start(run_config(f"init_from={run}"))[1],
+        load_quantized(RunFolder(run)),
+    )
+    plain = model_with(start, run_config().quant, Mode.FLOAT)
+    features = np.random.default_rng(0).normal(size=(2, 60, model.feature_count)).astype("float32")
+    for quantizer in quantizers(model):
+        quantizer.mode = Mode.FLOAT if quantizer.bits == 8 else Mode.QUANTIZE
+    np.testing.assert_allclose(plain(features), model(features), atol=1e-4)
 
 
 def test_distilling_from_nothing_is_refused(cli):

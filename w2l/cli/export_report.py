@@ -58,9 +58,7 @@ def print_report(report: Report) -> None:
         if rounding < 0:
             print("        Its weights trained with the quantizers on, and do worse without them.")
     if report.float_model != "before quantization":
-        print(
-            "        With no float phase, float means these weights with no rounding or clipping."
-        )
+        print("        With no float phase, float means these weights with the 8-bit grids off.")
     if report.arena_bytes:
         print(f"Arena:  {report.arena_bytes:,} bytes in TFLite Micro on this host.")
     elif report.file.endswith("micro.tflite"):

@@ -132,7 +132,7 @@ def _export(source: Source, config: ExportConfig) -> Report:
         raise InputError("export.chunk_frames needs export.streaming=true; set both or neither")
     scored_on, manifest = _clips_to_verify_on(config, source.data)
     forms = [source.before] if source.before else []
-    if source.step or not forms:
+    if not forms or (source.step and not quant.has_narrow_kernels):
         forms.append(FloatModel(blueprint, folded_weights(model)))
     others = {
         name: model_with(form, quant, Mode.FLOAT)

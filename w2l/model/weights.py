@@ -46,11 +46,16 @@ def for_any_shape(model: SpeechModel) -> Callable[[Any], NDArray[np.float32]]:
 
 
 def folded_weights(model: SpeechModel) -> Weights:
-    """The kernels and biases that give the same output with no batch norm."""
+    """The kernels and biases that give the same output with no batch norm.
+
+    A kernel under 8 bits comes as it is rounded, since it has learned to be right only so.
+    """
     norms = {block.conv.name: block.norm for block in getattr(model, "blocks", [])}
     weights: Weights = {}
     for layer in find_layers(model, QuantLayer):
         arrays = [variable.numpy() for variable in layer.stored.values()]
+        if (quantizer := getattr(layer, "weight_quant", None)) and quantizer.bits < 8:
+            arrays[0] = np.asarray(quantizer(arrays[0]))
         if norm := norms.get(layer.name):
             arrays = list(fold_batch_norm(arrays[0], arrays[1], norm))
         weights |= {f"{layer.name}/{k}": x for k, x in zip(layer.stored, arrays, strict=True)}
