@@ -4,6 +4,7 @@ import asyncio
 import io
 import json
 import socket
+import time
 from urllib.parse import urlparse
 
 import hassil
@@ -117,6 +118,15 @@ def test_sigterm_ends_it_cleanly_with_a_client_waiting(tmp_path):
             client.connect(f"{tmp_path}/s")
             process.terminate()
             assert process.wait(30) == 0 and not (tmp_path / "s").exists()
+
+
+def test_more_sigterms_while_it_ends_do_not_kill_it():
+    with serving("an4") as (process, _):
+        deadline = time.monotonic() + 30
+        while process.poll() is None and time.monotonic() < deadline:
+            process.terminate()
+            time.sleep(0.001)
+        assert process.returncode == 0
 
 
 def test_an_address_that_cannot_be_had_gets_one_line(uri, cli):

@@ -151,8 +151,13 @@ class Server:
     async def run(self, uri: str, on_ready: Callable[[str], None]) -> None:
         """Until SIGTERM or Ctrl-C."""
         loop = asyncio.get_running_loop()
+
+        def stop(number: int, _: object) -> None:
+            signal.signal(number, signal.SIG_IGN)  # `timeout` sends it twice
+            loop.call_soon_threadsafe(self._stop.set)
+
         for number in (signal.SIGINT, signal.SIGTERM):
-            loop.add_signal_handler(number, self._stop.set)
+            signal.signal(number, stop)
         server = await self._listening(uri)
         address = server.sockets[0].getsockname()
         is_unix = isinstance(address, str)
