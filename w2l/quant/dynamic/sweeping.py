@@ -2,7 +2,6 @@
 
 import itertools
 import shutil
-import time
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -27,7 +26,7 @@ from w2l.quant.sweep.sweep import STEPS, Sweep
 from w2l.readers.float_file import release
 from w2l.readers.source import Row
 
-STEP_COST, EXAMPLE_COST = 0.6, 0.35  # of the time that weighing the harm takes for one batch
+STEP_COST, EXAMPLE_COST = 3.6, 1.7  # in passes of one batch through the float model
 
 
 def swept(
@@ -51,16 +50,12 @@ def swept(
     if not (layers := [op for op, bits in widths.items() if bits < 8]):
         return rounded_plainly(graph, widths)
     blocks, batches = blocks_of(graph, {*layers}), Batches.of(graph, rows, typical_frames(layers))
-    began, steps = time.perf_counter(), STEPS if steps is None else steps
-    harm = measure_harm(graph, blocks, some := batches.inputs[-HARM_BATCHES:], logits)
-    seconds = (time.perf_counter() - began) / len(some)
-    seconds *= STEP_COST * steps + EXAMPLE_COST * len(batches.inputs)
+    steps = STEPS if steps is None else steps
+    harm = measure_harm(graph, blocks, batches.inputs[-HARM_BATCHES:], logits)
     if spare:
         unnamed = [op for op in layers if not {*names_of(op)} & {*recipe.bits}]
         widths = widened(widths, {op: harm.of_layer[op] for op in unnamed}, spare)
-    return DynamicSweep(blocks, batches, harm, steps, log_dir, widths, recipe, work).of(
-        graph, seconds
-    )
+    return DynamicSweep(blocks, batches, harm, steps, log_dir, widths, recipe, work).of(graph)
 
 
 @dataclass
@@ -70,14 +65,15 @@ class DynamicSweep(Sweep):
     work: Path
     _latest: dict[Op, Op] = field(default_factory=dict)  # one block's layers, by the float ones
 
-    def of(self, graph: Graph, seconds: float) -> Graph:
+    def of(self, graph: Graph) -> Graph:
         self.work /= f"sweep-{self._fingerprint():08x}"
         for other in {*self.work.parent.glob("sweep-*")} - {self.work}:
             shutil.rmtree(other)
         self.work.mkdir(parents=True, exist_ok=True)
         saved = [self._path(number) for number in range(len(self.blocks))]
         start = len([*itertools.takewhile(Path.exists, saved)])
-        if (minutes := round(seconds * (1 - start / len(saved)) / 60)) > 1:
+        passes = STEP_COST * self.steps + EXAMPLE_COST * len(self.batches.inputs)
+        if (minutes := round(self.harm.seconds * passes * (1 - start / len(saved)) / 60)) > 1:
             progress.say(f"{len(saved) - start} blocks to go, in about {minutes} minutes.")
         self.run(self.work, start)
         for layers, path in zip(map(self.layers_of, self.blocks), saved, strict=True):

@@ -1,5 +1,6 @@
 """How much an error anywhere in a float graph moves its output, by one pass back through it."""
 
+import time
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -29,6 +30,8 @@ class Harm:
     of_filter: dict[Op, np.ndarray] = field(default_factory=dict)
     """The same for each layer's sums. Each is a `curvature`: where that is a matrix, the harm of
     errors `e` in all channels together is `e @ matrix @ e`."""
+    seconds: float = 0.0
+    """That one batch took on its way forward."""
 
 
 def measure_harm(
@@ -36,10 +39,12 @@ def measure_harm(
 ) -> Harm:
     """With `logits`, a change counts by what it does to the probabilities."""
     harm, rng, values = Harm(), np.random.default_rng(0), [dict(each) for each in batches]
+    began = time.perf_counter()
     for block in progress.track(blocks, "Running the float model"):
         run = on_batches(block.graph)
         for each in values:
             each |= run(each)
+    harm.seconds = (time.perf_counter() - began) / len(batches)
     ends = [y.name for y in graph.outputs.values()]
     slopes = [{name: _probe(each[name], rng, logits) for name in ends} for each in values]
     learning = next(place for place, block in enumerate(blocks) if block.layers)
