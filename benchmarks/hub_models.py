@@ -5,6 +5,7 @@ goes on where the first stopped.
 """
 
 import json
+import logging
 import multiprocessing
 import time
 import zlib
@@ -95,6 +96,7 @@ def peer(kind: str, model: Path, target: Path) -> Path:
     import onnxscript.optimizer
     from onnxscript import ir
 
+    logging.disable(logging.INFO)  # or they write a line for each node
     folded = ir.load(model)  # its quantizers pass over a kernel that is yet to be transposed
     onnxscript.optimizer.optimize(folded, input_size_limit=2**30, output_size_limit=2**30)
     plain = target.with_name("folded.onnx")
