@@ -14,7 +14,7 @@ from w2l.cli.tables import print_table
 from w2l.corpus.reading import pick_split, read_splits
 
 WAYS = {"gptq": "GPTQ alone", "frozen": "all learned but the ranges", "learned": "the ranges too"}
-SHORT = ["train.quant_steps=2000", "data.max_clips=2000"]  # the whole recipe takes two hours
+SHORT = ["train.quant_steps=2000", "data.max_clips=2000"]  # the whole recipe takes an hour
 SIZES = {
     "english": {"small": ["experiment=english_tiny", *SHORT]},
     "wav2vec2": {"small": ["--bytes", "38000000"], "w4": ["--scheme", "dynamic_w4"]},
